@@ -1,0 +1,30 @@
+//! Fluss's row and key formats, to and from Arrow, byte for byte as its Java classes lay them out.
+//!
+//! All numbers are little-endian.
+//!
+//! - A **compacted** row is a null bit per field, then the fields that are not null. 32-bit and
+//!   64-bit integers are varints, and a value of varying size follows its length.
+//! - An **indexed** row is the null bits, four bytes for each field of varying size, then the
+//!   fields that are not null. The lengths of those present fill the front of that list. `CHAR(n)`
+//!   takes `n` bytes, padded with zeros.
+//! - An **array**, in both formats, is a count, null bits, a slot per element, then whatever does
+//!   not fit a slot, padded to 8 bytes. A **map** is the size of its key array, then two arrays.
+
+mod decode;
+mod encode;
+mod key;
+mod layout;
+mod reader;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use decode::RowDecoder;
+pub(crate) use encode::RowEncoder;
+pub(crate) use key::{KeyFormat, encode_keys};
+
+/// How the fields of a row are laid out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RowFormat {
+    Compacted,
+    Indexed,
+}
