@@ -1,0 +1,630 @@
+//! The files that Fluss keeps in `remote.data.dir`, on a local path, S3 or OSS.
+//!
+//! Object stores are reached with the user's keys or else with the server's security token, and
+//! never with credentials found on the machine.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use opendal::Operator;
+use serde::Deserialize;
+use tokio::sync::Mutex;
+use url::{Host, Url};
+
+use crate::error::{Error, Result};
+use crate::runtime;
+
+const ATTEMPTS: u32 = 3;
+const BACKOFF: Duration = Duration::from_millis(200);
+/// A read's deadline grows with its size, so that a link of this speed still meets it.
+const SLOWEST_BYTES_PER_SECOND: u64 = 512 << 10;
+const SHORTEST_TOKEN_USE: Duration = Duration::from_secs(1);
+const LONGEST_TOKEN_USE: Duration = Duration::from_secs(3600);
+
+/// The server's answer to `GetFileSystemSecurityToken`.
+pub(crate) struct Token {
+    pub scheme: String,
+    pub token: Bytes,
+    pub expires_ms: Option<i64>,
+    pub info: Vec<(String, String)>,
+}
+
+/// Asks the server for a token.
+pub(crate) type TokenSource = Arc<dyn Fn() -> BoxFuture<'static, Result<Token>> + Send + Sync>;
+
+/// Opens files by the paths that the server sends.
+pub(crate) struct Storage(Arc<Stores>);
+
+impl Storage {
+    /// `options` are the user's `client.fs.*` keys without that prefix.
+    pub(crate) fn new(
+        options: BTreeMap<String, String>,
+        tokens: TokenSource,
+        timeout: Duration,
+    ) -> Self {
+        Self(Arc::new(Stores {
+            options,
+            tokens,
+            timeout,
+            sessions: Mutex::default(),
+        }))
+    }
+
+    pub(crate) async fn open(&self, path: &str) -> Result<RemoteFile> {
+        let location = Location::parse(path).map_err(|error| error.context(path))?;
+        let stores = Arc::clone(&self.0);
+        let opened = runtime::run(async move {
+            match location {
+                Location::Local(path) => {
+                    let (file, len) = blocking(stores.timeout, move || {
+                        let file = File::open(path)?;
+                        let len = file.metadata()?.len();
+                        Ok((file, len))
+                    })
+                    .await?;
+                    Ok((Handle::Local(Arc::new(file)), len, stores))
+                }
+                Location::Object(object) => {
+                    let stat = |operator: Operator, key: String| async move {
+                        operator
+                            .stat(&key)
+                            .await
+                            .map(|metadata| metadata.content_length())
+                    };
+                    let len = stores.call(&object, stores.timeout, stat).await?;
+                    Ok((Handle::Object(Arc::new(object)), len, stores))
+                }
+            }
+        });
+        let (handle, len, stores) = opened.await.map_err(|error| error.context(path))?;
+        Ok(RemoteFile {
+            path: path.into(),
+            len,
+            handle,
+            stores,
+        })
+    }
+}
+
+/// An open file. A local one stays readable after it is deleted.
+#[derive(Clone)]
+pub(crate) struct RemoteFile {
+    path: Arc<str>,
+    len: u64,
+    handle: Handle,
+    stores: Arc<Stores>,
+}
+
+#[derive(Clone)]
+enum Handle {
+    Local(Arc<File>),
+    Object(Arc<Object>),
+}
+
+impl RemoteFile {
+    pub(crate) fn path(&self) -> &str {
+        &self.path
+    }
+
+    pub(crate) fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// Reads exactly these bytes.
+    pub(crate) async fn read(&self, range: Range<u64>) -> Result<Bytes> {
+        let file = self.clone();
+        runtime::run(file.fetch(range))
+            .await
+            .map_err(|error| error.context(self.path()))
+    }
+
+    async fn fetch(self, Range { start, end }: Range<u64>) -> Result<Bytes> {
+        let size = end.checked_sub(start).filter(|_| end <= self.len);
+        let Some(size) = size.and_then(|size| usize::try_from(size).ok()) else {
+            let len = self.len;
+            return Err(Error::storage(format!(
+                "bytes {start}..{end} lie outside its {len} bytes"
+            )));
+        };
+        if size == 0 {
+            return Ok(Bytes::new());
+        }
+        let allowance = Duration::from_secs((end - start) / SLOWEST_BYTES_PER_SECOND);
+        let deadline = self.stores.timeout.saturating_add(allowance);
+        let bytes = match self.handle {
+            Handle::Local(file) => {
+                blocking(deadline, move || {
+                    let mut buffer = vec![0; size];
+                    file.read_exact_at(&mut buffer, start)?;
+                    Ok(Bytes::from(buffer))
+                })
+                .await?
+            }
+            Handle::Object(object) => {
+                let read = move |operator: Operator, key: String| async move {
+                    operator
+                        .read_with(&key)
+                        .range(start..end)
+                        .await
+                        .map(|read| read.to_bytes())
+                };
+                self.stores.call(&object, deadline, read).await?
+            }
+        };
+        if bytes.len() != size {
+            let sent = bytes.len();
+            return Err(Error::storage(format!(
+                "the store sent {sent} bytes for {start}..{end}"
+            )));
+        }
+        Ok(bytes)
+    }
+}
+
+/// Runs a call to the local file system, which may be a network mount that hangs.
+async fn blocking<T: Send + 'static>(
+    deadline: Duration,
+    call: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> Result<T> {
+    let outcome = tokio::time::timeout(deadline, tokio::task::spawn_blocking(call)).await;
+    let outcome = outcome
+        .map_err(|_| timed_out(deadline))?
+        .map_err(Error::storage)?;
+    outcome.map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => Error::not_found(
+            "no such file. Either Fluss has deleted it, or the cluster's remote.data.dir is not \
+             mounted at this path on this machine.",
+        ),
+        _ => Error::storage(error),
+    })
+}
+
+fn timed_out(deadline: Duration) -> Error {
+    Error::storage(format!(
+        "no answer within {deadline:?}. Check that the storage can be reached from this machine, \
+         or raise client.request-timeout."
+    ))
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum Service {
+    S3,
+    Oss,
+}
+
+impl Service {
+    fn of(scheme: &str) -> Option<Self> {
+        match scheme.to_ascii_lowercase().as_str() {
+            "s3" | "s3a" => Some(Self::S3),
+            "oss" => Some(Self::Oss),
+            _ => None,
+        }
+    }
+
+    /// Its name in OpenDAL, in options and among the cargo features.
+    fn name(self) -> &'static str {
+        match self {
+            Self::S3 => "s3",
+            Self::Oss => "oss",
+        }
+    }
+
+    fn is_built(self) -> bool {
+        [
+            (Self::S3, cfg!(feature = "s3")),
+            (Self::Oss, cfg!(feature = "oss")),
+        ]
+        .contains(&(self, true))
+    }
+
+    fn key_options(self) -> &'static str {
+        match self {
+            Self::S3 => "client.fs.s3.access-key and client.fs.s3.secret-key",
+            Self::Oss => "client.fs.oss.accessKeyId and client.fs.oss.accessKeySecret",
+        }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+struct Object {
+    service: Service,
+    bucket: String,
+    key: String,
+}
+
+#[derive(Debug, PartialEq)]
+enum Location {
+    Local(String),
+    Object(Object),
+}
+
+impl Location {
+    /// The server prints paths without URI escapes, so `%`, `?` and `#` stand for themselves.
+    fn parse(path: &str) -> Result<Self> {
+        let (scheme, rest) = match path.split_once(':') {
+            Some((scheme, rest)) if !scheme.contains('/') => (scheme, rest),
+            _ => ("file", path),
+        };
+        let (authority, rest) = match rest.strip_prefix("//") {
+            Some(rest) => rest.split_at(rest.find('/').unwrap_or(rest.len())),
+            None => ("", rest),
+        };
+        if scheme.eq_ignore_ascii_case("file") {
+            if !matches!(authority, "" | "localhost") || !rest.starts_with('/') {
+                return Err(Error::unsupported(
+                    "not an absolute path on this machine. Give the cluster an absolute \
+                     remote.data.dir.",
+                ));
+            }
+            return Ok(Self::Local(rest.to_owned()));
+        }
+        let Some(service) = Service::of(scheme) else {
+            return Err(Error::unsupported(format!(
+                "files on '{scheme}' cannot be read. The cluster's remote.data.dir must be a \
+                 local path, s3://, s3a:// or oss://."
+            )));
+        };
+        if !service.is_built() {
+            return Err(Error::unsupported(format!(
+                "this build cannot read files on '{scheme}'. Build datafusion-fluss with the \
+                 cargo feature '{}'.",
+                service.name()
+            )));
+        }
+        let key = rest.trim_start_matches('/').to_owned();
+        Ok(Self::Object(Object {
+            service,
+            bucket: authority.to_owned(),
+            key,
+        }))
+    }
+}
+
+/// How to reach one service. It has no `Debug`, as it holds secrets.
+#[derive(Default)]
+struct Settings {
+    endpoint: Option<String>,
+    region: Option<String>,
+    access_key: Option<String>,
+    secret_key: Option<String>,
+    session_token: Option<String>,
+    path_style: bool,
+    plain_http: bool,
+}
+
+impl Settings {
+    /// Takes one option in Fluss's or Hadoop's spelling, if it is meant for `service`.
+    fn set(&mut self, service: Service, key: &str, value: &str) {
+        let Some((scheme, name)) = key.trim_start_matches("fs.").split_once('.') else {
+            return;
+        };
+        if Service::of(scheme) != Some(service) || value.is_empty() {
+            return;
+        }
+        let text = Some(value.to_owned());
+        match name
+            .replace(['.', '-', '_'], "")
+            .to_ascii_lowercase()
+            .as_str()
+        {
+            "endpoint" => self.endpoint = text,
+            "region" | "endpointregion" => self.region = text,
+            "accesskey" | "accesskeyid" => self.access_key = text,
+            "secretkey" | "secretaccesskey" | "accesskeysecret" => self.secret_key = text,
+            "sessiontoken" | "securitytoken" => self.session_token = text,
+            "pathstyleaccess" => self.path_style = value.eq_ignore_ascii_case("true"),
+            "connectionsslenabled" | "connectionsecureenabled" => {
+                self.plain_http = value.eq_ignore_ascii_case("false");
+            }
+            _ => log::warn!("the file system option '{key}' has no effect in this client"),
+        }
+    }
+
+    fn operator(&self, object: &Object) -> Result<Operator> {
+        let endpoint = self
+            .endpoint
+            .as_ref()
+            .map(|endpoint| match endpoint.contains("://") {
+                true => endpoint.clone(),
+                false if self.plain_http => format!("http://{endpoint}"),
+                false => format!("https://{endpoint}"),
+            });
+        // A bucket cannot be a subdomain of an address, and one with dots fits no certificate.
+        let url = endpoint
+            .as_deref()
+            .and_then(|endpoint| Url::parse(endpoint).ok());
+        let host = url.as_ref().and_then(Url::host);
+        let path_style = self.path_style
+            || object.bucket.contains('.')
+            || matches!(
+                host,
+                Some(Host::Ipv4(_) | Host::Ipv6(_) | Host::Domain("localhost"))
+            );
+        let mut config = vec![
+            ("bucket", Some(object.bucket.as_str())),
+            ("endpoint", endpoint.as_deref()),
+            ("access_key_id", self.access_key.as_deref()),
+        ];
+        match object.service {
+            Service::S3 => config.extend([
+                ("secret_access_key", self.secret_key.as_deref()),
+                ("session_token", self.session_token.as_deref()),
+                ("region", self.region.as_deref().or(Some("us-east-1"))),
+                ("enable_virtual_host_style", (!path_style).then_some("true")),
+                ("disable_config_load", Some("true")),
+                ("disable_ec2_metadata", Some("true")),
+            ]),
+            Service::Oss => config.extend([
+                ("access_key_secret", self.secret_key.as_deref()),
+                ("security_token", self.session_token.as_deref()),
+                ("addressing_style", path_style.then_some("path")),
+            ]),
+        }
+        let config = config
+            .into_iter()
+            .filter_map(|(key, value)| Some((key.to_owned(), value?.to_owned())));
+        Operator::via_iter(object.service.name(), config).map_err(|error| self.explain(&error))
+    }
+
+    /// Stores and proxies may echo a request, so secrets are taken out of what they say.
+    fn explain(&self, error: &opendal::Error) -> Error {
+        if error.kind() == opendal::ErrorKind::NotFound {
+            return Error::not_found("no such object. Fluss may have deleted it.");
+        }
+        let secrets = [&self.session_token, &self.secret_key]
+            .into_iter()
+            .flatten();
+        let cause = secrets.fold(error.to_string(), |text, secret| {
+            text.replace(secret, "***")
+        });
+        Error::storage(format!(
+            "{cause}. Check the endpoint, region and keys (client.fs.*)."
+        ))
+    }
+}
+
+/// The JSON inside a [`Token`].
+#[derive(Deserialize)]
+struct Credentials {
+    access_key_id: String,
+    access_key_secret: String,
+    security_token: Option<String>,
+}
+
+/// One set of credentials for a service, and the clients made with it, by bucket.
+struct Session {
+    settings: Arc<Settings>,
+    /// When to ask for the next token. The user's own keys are never replaced.
+    renew_at: Option<Instant>,
+    operators: HashMap<String, Operator>,
+}
+
+struct Stores {
+    options: BTreeMap<String, String>,
+    tokens: TokenSource,
+    timeout: Duration,
+    sessions: Mutex<HashMap<Service, Session>>,
+}
+
+impl Stores {
+    /// Makes a request, again after a passing failure, and once more with a new token.
+    async fn call<T, F>(
+        &self,
+        object: &Object,
+        deadline: Duration,
+        request: impl Fn(Operator, String) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = opendal::Result<T>>,
+    {
+        let mut attempt = 1;
+        loop {
+            let connected = tokio::time::timeout(self.timeout, self.connect(object)).await;
+            let (operator, settings) = connected.map_err(|_| timed_out(self.timeout))??;
+            let answer = request(operator, object.key.clone());
+            let (error, passing) = match tokio::time::timeout(deadline, answer).await {
+                Ok(Ok(value)) => return Ok(value),
+                Ok(Err(error)) if error.kind() == opendal::ErrorKind::NotFound => {
+                    return Err(settings.explain(&error));
+                }
+                Ok(Err(error)) => (settings.explain(&error), !error.is_permanent()),
+                Err(_) => (timed_out(deadline), true),
+            };
+            let again = passing || (attempt == 1 && self.expire(object.service, &settings).await);
+            if !again || attempt == ATTEMPTS {
+                return Err(error);
+            }
+            tokio::time::sleep(BACKOFF * attempt).await;
+            attempt += 1;
+        }
+    }
+
+    /// Marks refused credentials as due, and tells whether others can be had.
+    async fn expire(&self, service: Service, refused: &Arc<Settings>) -> bool {
+        let mut sessions = self.sessions.lock().await;
+        let Some(Session {
+            settings,
+            renew_at: Some(renew_at),
+            ..
+        }) = sessions.get_mut(&service)
+        else {
+            return false;
+        };
+        if Arc::ptr_eq(settings, refused) {
+            *renew_at = Instant::now();
+        }
+        true
+    }
+
+    async fn connect(&self, object: &Object) -> Result<(Operator, Arc<Settings>)> {
+        // The lock is held across the request for a token, so that many readers make one.
+        let mut sessions = self.sessions.lock().await;
+        let known = sessions
+            .get(&object.service)
+            .map(|session| session.renew_at);
+        if known.is_none_or(|renew_at| renew_at.is_some_and(|at| at <= Instant::now())) {
+            match self.sign_in(object.service).await {
+                Ok(session) => drop(sessions.insert(object.service, session)),
+                Err(error) => {
+                    // Tokens are renewed early, so the one in hand may well still work.
+                    let Some(session) = sessions.get_mut(&object.service) else {
+                        return Err(error);
+                    };
+                    log::warn!("keeping the current file system token: {error}");
+                    session.renew_at = Some(Instant::now() + SHORTEST_TOKEN_USE);
+                }
+            }
+        }
+        let session = sessions.get_mut(&object.service);
+        let session = session.ok_or_else(|| Error::storage("no credentials"))?;
+        let operator = match session.operators.get(&object.bucket) {
+            Some(operator) => operator.clone(),
+            None => {
+                let operator = session.settings.operator(object)?;
+                session
+                    .operators
+                    .insert(object.bucket.clone(), operator.clone());
+                operator
+            }
+        };
+        Ok((operator, Arc::clone(&session.settings)))
+    }
+
+    /// The user's options, laid over those that the server suggests.
+    fn settings(&self, service: Service, suggested: &[(String, String)]) -> Settings {
+        let mut settings = Settings::default();
+        let suggested = suggested.iter().map(|pair| (&pair.0, &pair.1));
+        for (key, value) in suggested.chain(&self.options) {
+            settings.set(service, key, value);
+        }
+        settings
+    }
+
+    async fn sign_in(&self, service: Service) -> Result<Session> {
+        let session = |settings: Settings, renew_at: Option<Instant>| Session {
+            settings: Arc::new(settings),
+            renew_at,
+            operators: HashMap::new(),
+        };
+        let keys = service.key_options();
+        let own = self.settings(service, &[]);
+        match (own.access_key.is_some(), own.secret_key.is_some()) {
+            (true, true) => return Ok(session(own, None)),
+            (false, false) => {}
+            _ => return Err(Error::storage(format!("set both {keys}, or neither."))),
+        }
+        let no_token = |cause: String| {
+            Error::storage(format!(
+                "the server gave no token to read it ({cause}). Set {keys}."
+            ))
+        };
+        let patience = self.timeout / 2;
+        let token = tokio::time::timeout(patience, (self.tokens)()).await;
+        let token = token.map_err(|_| no_token(format!("no answer within {patience:?}")))?;
+        let token = token.map_err(|error| no_token(error.to_string()))?;
+        if Service::of(&token.scheme) != Some(service) {
+            return Err(no_token(format!("its token is for '{}'", token.scheme)));
+        }
+        // The parser's message could quote a secret.
+        let credentials = serde_json::from_slice::<Credentials>(&token.token)
+            .ok()
+            .filter(|keys| !keys.access_key_id.is_empty() && !keys.access_key_secret.is_empty())
+            .ok_or_else(|| no_token("its token holds no keys".to_owned()))?;
+        let settings = Settings {
+            access_key: Some(credentials.access_key_id),
+            secret_key: Some(credentials.access_key_secret),
+            session_token: credentials.security_token.filter(|token| !token.is_empty()),
+            ..self.settings(service, &token.info)
+        };
+        let usable = token.expires_ms.map_or(LONGEST_TOKEN_USE, |expires| {
+            let left = expires.saturating_sub(chrono::Utc::now().timestamp_millis());
+            Duration::from_millis(u64::try_from(left).unwrap_or(0) / 4 * 3)
+        });
+        let renew_at = Instant::now() + usable.clamp(SHORTEST_TOKEN_USE, LONGEST_TOKEN_USE);
+        Ok(session(settings, Some(renew_at)))
+    }
+}
+
+#[cfg(test)]
+impl Storage {
+    /// A storage with no options and no server behind it.
+    pub(crate) fn local() -> Self {
+        let tokens: TokenSource = Arc::new(|| Box::pin(async { Err(Error::other("no server")) }));
+        Self::new(BTreeMap::new(), tokens, Duration::from_secs(60))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::ErrorKind;
+
+    #[tokio::test]
+    async fn local_file_outlives_its_deletion_under_every_spelling() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("a b%20c:d#e");
+        for prefix in ["", "file:", "file://"] {
+            std::fs::write(&path, b"0123456789").unwrap();
+            let name = format!("{prefix}{}", path.display());
+            let file = Storage::local().open(&name).await.unwrap();
+            std::fs::remove_file(&path).unwrap();
+            assert_eq!(file.read(2..5).await.unwrap(), "234");
+            assert_eq!(
+                file.read(2..11).await.unwrap_err().kind(),
+                ErrorKind::Storage
+            );
+            let missing = Storage::local().open(&name).await.err().unwrap();
+            assert_eq!(missing.kind(), ErrorKind::NotFound);
+            assert!(missing.to_string().contains(&name));
+        }
+    }
+
+    #[test]
+    fn other_schemes_are_refused_by_name() {
+        let error = Location::parse("hdfs://namenode/fluss/x").unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Unsupported);
+        assert!(error.to_string().contains("'hdfs'"));
+    }
+
+    #[tokio::test]
+    async fn own_keys_win_and_a_token_fills_in_what_the_user_left_out() {
+        let stores = |options: &[(&str, &str)]| {
+            let options = options
+                .iter()
+                .map(|(k, v)| (k.to_string(), v.to_string()))
+                .collect();
+            let tokens: TokenSource = Arc::new(|| {
+                let info = [
+                    ("fs.s3a.region", "eu"),
+                    ("fs.s3a.endpoint", "http://127.0.0.1:1"),
+                ];
+                Box::pin(std::future::ready(Ok(Token {
+                    scheme: "s3a".to_owned(),
+                    token: Bytes::from(r#"{"access_key_id":"lent","access_key_secret":"s"}"#),
+                    expires_ms: None,
+                    info: info.map(|(k, v)| (k.to_owned(), v.to_owned())).to_vec(),
+                })))
+            });
+            Storage::new(options, tokens, Duration::from_secs(60)).0
+        };
+        let own = stores(&[("s3.access-key", "mine"), ("fs.s3a.secret.key", "s")]);
+        let own = own.sign_in(Service::S3).await.unwrap();
+        assert_eq!(
+            (own.settings.access_key.as_deref(), own.renew_at),
+            (Some("mine"), None)
+        );
+
+        let lent = stores(&[("s3.endpoint", "http://127.0.0.1:2")]);
+        let lent = lent.sign_in(Service::S3).await.unwrap().settings;
+        assert_eq!(lent.access_key.as_deref(), Some("lent"));
+        assert_eq!(lent.region.as_deref(), Some("eu"));
+        assert_eq!(lent.endpoint.as_deref(), Some("http://127.0.0.1:2"));
+    }
+}
