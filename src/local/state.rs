@@ -1,0 +1,190 @@
+//! What a cluster's directory records about it, and the lock that guards that record.
+
+use std::fmt::{self, Display};
+use std::fs::{self, File, TryLockError};
+use std::io::ErrorKind::NotFound;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::cannot;
+use super::jars::Runtime;
+use super::process::Process;
+use crate::error::{Error, Result};
+
+const FILE: &str = "cluster.json";
+const FORMAT: u64 = 1;
+
+/// One process of a cluster.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Server {
+    /// Keeps the cluster's metadata.
+    ZooKeeper,
+    /// Creates tables and elects the leaders of buckets.
+    Coordinator,
+    /// Stores buckets. Ids count from 0.
+    Tablet(u32),
+}
+
+impl Server {
+    /// The folder with this server's configuration, log and data.
+    pub(super) fn home(self, dir: &Path) -> PathBuf {
+        dir.join(match self {
+            Self::ZooKeeper => "zookeeper".to_owned(),
+            Self::Coordinator => "coordinator".to_owned(),
+            Self::Tablet(id) => format!("tablet-{id}"),
+        })
+    }
+}
+
+impl Display for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::ZooKeeper => f.pad("ZooKeeper"),
+            Self::Coordinator => f.pad("coordinator"),
+            Self::Tablet(id) => f.pad(&format!("tablet server {id}")),
+        }
+    }
+}
+
+/// A server, its ports, and the process last started for it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Node {
+    pub server: Server,
+    pub port: u16,
+    /// Where Fluss servers reach each other, clear of clients' proxies and authentication.
+    pub internal_port: Option<u16>,
+    pub process: Option<Process>,
+}
+
+impl Node {
+    /// The process, if it still runs.
+    pub fn running(&self) -> Option<&Process> {
+        self.process.as_ref().filter(|process| process.is_running())
+    }
+
+    pub fn ports(&self) -> impl Iterator<Item = u16> + use<> {
+        std::iter::once(self.port).chain(self.internal_port)
+    }
+}
+
+/// All that another process needs to find, stop or mend a cluster.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct State {
+    format: u64,
+    pub detached: bool,
+    pub runtime: Runtime,
+    /// ZooKeeper, the coordinator, then the tablet servers by id.
+    pub nodes: Vec<Node>,
+}
+
+impl State {
+    pub fn new(detached: bool, runtime: Runtime, nodes: Vec<Node>) -> Self {
+        Self { format: FORMAT, detached, runtime, nodes }
+    }
+
+    pub fn load(dir: &Path) -> Result<Option<Self>> {
+        let path = dir.join(FILE);
+        match fs::read(&path) {
+            Ok(bytes) => Self::parse(&bytes).map(Some).map_err(|e| e.context(path.display())),
+            Err(error) if error.kind() == NotFound => Ok(None),
+            Err(error) => Err(cannot("read", &path)(error)),
+        }
+    }
+
+    fn parse(bytes: &[u8]) -> Result<Self> {
+        let damaged = |error: serde_json::Error| {
+            Error::corrupt(format!(
+                "the file is damaged ({error}). End the cluster's Java processes and delete the \
+                 file; the tables are kept."
+            ))
+        };
+        let json: serde_json::Value = serde_json::from_slice(bytes).map_err(damaged)?;
+        match json.get("format").and_then(serde_json::Value::as_u64) {
+            Some(format) if format != FORMAT => Err(Error::unsupported(format!(
+                "the file has format {format}, but this version reads format {FORMAT}. Upgrade, \
+                 or use another directory."
+            ))),
+            _ => serde_json::from_value(json).map_err(damaged),
+        }
+    }
+
+    /// Replaces the record in one step, so that readers need no lock.
+    pub fn save(&self, dir: &Path) -> Result<()> {
+        let (draft, path) = (dir.join("cluster.json.new"), dir.join(FILE));
+        let json = serde_json::to_vec_pretty(self).map_err(Error::other)?;
+        fs::write(&draft, json)
+            .and_then(|()| fs::rename(&draft, &path))
+            .map_err(cannot("write", &path))
+    }
+
+    pub fn node(&self, server: Server) -> Result<&Node> {
+        self.nodes.iter().find(|node| node.server == server).ok_or_else(|| {
+            let count = self.tablet_count();
+            Error::not_found(format!(
+                "the local cluster has no {server}: it has {count} tablet servers, counted from 0"
+            ))
+        })
+    }
+
+    pub fn tablet_count(&self) -> usize {
+        self.nodes.len().saturating_sub(2)
+    }
+}
+
+/// Takes the lock of `dir` until the file is dropped; calls `waiting` first if another holds it.
+pub(super) fn lock(dir: &Path, waiting: impl FnOnce()) -> Result<File> {
+    let path = dir.join(".lock");
+    let file = File::create(&path).map_err(cannot("create", &path))?;
+    match file.try_lock() {
+        Ok(()) => Ok(()),
+        Err(TryLockError::WouldBlock) => {
+            waiting();
+            file.lock()
+        }
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+    .map_err(cannot("lock", &path))?;
+    Ok(file)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::ErrorKind;
+
+    const FORMAT_1: &str = r#"{
+        "format": 1,
+        "detached": true,
+        "runtime": {"java": "java", "version": "0.9.1-incubating", "jars": ["/a b/server.jar"]},
+        "nodes": [
+            {"server": "zookeeper", "port": 21000, "internal_port": null, "process": null},
+            {"server": "coordinator", "port": 9123, "internal_port": 21001, "process": null},
+            {"server": {"tablet": 0}, "port": 21002, "internal_port": 21003,
+             "process": {"pid": 1, "mark": "5f0c7d1e"}}
+        ]
+    }"#;
+
+    #[test]
+    fn format_1_is_read_and_written_unchanged() {
+        let state = State::parse(FORMAT_1.as_bytes()).unwrap();
+        assert_eq!(state.node(Server::Coordinator).unwrap().port, 9123);
+        let fixture: serde_json::Value = serde_json::from_str(FORMAT_1).unwrap();
+        assert_eq!(serde_json::to_value(&state).unwrap(), fixture);
+    }
+
+    #[test]
+    fn recycled_pid_is_not_a_running_server() {
+        let state = State::parse(FORMAT_1.as_bytes()).unwrap();
+        assert!(state.node(Server::Tablet(0)).unwrap().running().is_none());
+    }
+
+    #[test]
+    fn later_format_and_damage_are_told_apart() {
+        let kind = |text: &str| State::parse(text.as_bytes()).unwrap_err().kind();
+        assert_eq!(kind(r#"{"format": 2}"#), ErrorKind::Unsupported);
+        assert_eq!(kind(r#"{"format": 1}"#), ErrorKind::Corrupt);
+        assert_eq!(kind(""), ErrorKind::Corrupt);
+    }
+}
