@@ -1,0 +1,124 @@
+//! The flags that every subcommand shares.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use clap::{Arg, ArgAction, ArgMatches};
+use datafusion::execution::memory_pool::{FairSpillPool, TrackConsumersPool};
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use datafusion_cli::pool_type::PoolType;
+
+use crate::error::{Error, Result};
+use crate::options::{ClientOptions, parse_size};
+
+const CONF: &str = "conf";
+const TOP_CONSUMERS: NonZeroUsize = NonZeroUsize::new(5).unwrap();
+
+// No `Debug`: `conf` may hold a password.
+#[derive(Clone, clap::Args)]
+pub(super) struct Global {
+    /// The Fluss cluster [default: 127.0.0.1:9123]
+    #[arg(long, global = true, env = "FLUSS_BOOTSTRAP_SERVERS", value_name = "HOST:PORT[,…]")]
+    bootstrap_servers: Option<String>,
+
+    #[arg(skip)]
+    conf: Vec<(String, String)>,
+
+    /// The memory that queries may use, such as 2g [default: no limit]
+    #[arg(short, long, global = true, value_name = "MEMORY", value_parser = parse_size)]
+    memory_limit: Option<usize>,
+
+    /// How operators share the memory limit: greedy or fair
+    #[arg(long, value_name = "TYPE", default_value_t = PoolType::Greedy)]
+    mem_pool_type: PoolType,
+
+    /// The disk space that queries may spill to [default: 100g]
+    #[arg(short, long, value_name = "SIZE", value_parser = parse_size)]
+    disk_limit: Option<usize>,
+
+    /// Print only results, warnings and errors
+    #[arg(short, long, global = true)]
+    quiet: bool,
+}
+
+impl Global {
+    /// The options that `--bootstrap-servers` and then each `--conf` describe.
+    pub(super) fn client_options(&self) -> Result<ClientOptions> {
+        let options = match self.bootstrap_servers() {
+            Some(servers) => ClientOptions::new(servers)?,
+            None => ClientOptions::default(),
+        };
+        self.conf().iter().try_fold(options, |options, (key, value)| options.with(key, value))
+    }
+
+    /// Each `--conf`, in the order given.
+    pub(super) fn conf(&self) -> &[(String, String)] {
+        &self.conf
+    }
+
+    /// `--bootstrap-servers`, or the variable that stands in for it.
+    pub(super) fn bootstrap_servers(&self) -> Option<&str> {
+        self.bootstrap_servers.as_deref()
+    }
+
+    /// Whether the user has named a cluster in any way.
+    pub(super) fn names_cluster(&self) -> bool {
+        self.bootstrap_servers.is_some()
+            || self.conf.iter().any(|(key, _)| key == "bootstrap.servers")
+    }
+
+    pub(super) fn quiet(&self) -> bool {
+        self.quiet
+    }
+
+    /// A runtime with the memory and disk limits that were asked for.
+    pub(super) fn runtime_env(&self) -> Result<Arc<RuntimeEnv>> {
+        let mut builder = RuntimeEnvBuilder::new();
+        if let Some(limit) = self.memory_limit {
+            builder = match self.mem_pool_type {
+                PoolType::Greedy => builder.with_memory_limit(limit, 1.0),
+                PoolType::Fair => {
+                    let pool = TrackConsumersPool::new(FairSpillPool::new(limit), TOP_CONSUMERS);
+                    builder.with_memory_pool(Arc::new(pool))
+                }
+            };
+        }
+        if let Some(limit) = self.disk_limit {
+            builder = builder.with_max_temp_directory_size(limit as u64);
+        }
+        Ok(builder.build_arc()?)
+    }
+
+    /// Gathers `--conf` from before and after each subcommand.
+    pub(super) fn read_conf(&mut self, matches: &ArgMatches) -> Result<()> {
+        let levels = std::iter::successors(Some(matches), |&level| Some(level.subcommand()?.1));
+        let given = levels.filter_map(|level| level.get_many::<String>(CONF)).flatten();
+        self.conf = given.map(|text| parse_conf(text)).collect::<Result<_>>()?;
+        Ok(())
+    }
+}
+
+/// Gives a command and its subcommands `--conf`.
+///
+/// As one of clap's global flags, it would lose the values before a subcommand to those after it.
+pub(super) fn with_conf(command: clap::Command) -> clap::Command {
+    let conf = Arg::new(CONF)
+        .long(CONF)
+        .value_name("KEY=VALUE")
+        .action(ArgAction::Append)
+        .help("A client option, such as client.request-timeout=10s; may repeat");
+    command.arg(conf).mut_subcommands(with_conf)
+}
+
+/// Splits `KEY=VALUE`. The error quotes nothing, since any part may be a password.
+pub(super) fn parse_conf(text: &str) -> Result<(String, String)> {
+    let is_key = |key: &str| {
+        !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+    };
+    match text.split_once('=') {
+        Some((key, value)) if is_key(key.trim()) => Ok((key.trim().to_owned(), value.to_owned())),
+        _ => Err(Error::invalid(
+            "--conf takes KEY=VALUE as one argument, such as --conf client.request-timeout=10s",
+        )),
+    }
+}

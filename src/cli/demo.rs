@@ -1,0 +1,117 @@
+//! `fluss-sql demo`: a cluster, sample tables, a few queries and then the shell.
+
+use std::io::{IsTerminal, stdin, stdout};
+
+use super::args::Global;
+use super::console::{self, Flow};
+use super::local::{DEFAULT_PORT, Place};
+use super::shell::{self, Shell};
+
+const ORDER_COLUMNS: &str = "(order_id BIGINT NOT NULL, customer STRING, amount DECIMAL(10, 2), \
+     status STRING, PRIMARY KEY (order_id) NOT ENFORCED)";
+
+/// A table of `shop`, and the statements that fill it.
+struct Sample {
+    name: &'static str,
+    columns: &'static str,
+    rows: &'static [&'static str],
+}
+
+const SAMPLES: [Sample; 3] = [
+    Sample {
+        name: "clicks",
+        columns: "(click_id BIGINT, customer STRING, page STRING, clicked_at TIMESTAMP(3))",
+        rows: &["INSERT INTO shop.clicks SELECT value, \
+             CASE value % 3 WHEN 0 THEN 'Ada' WHEN 1 THEN 'Grace' ELSE 'Linus' END, \
+             CASE WHEN value % 10 = 0 THEN '/checkout' WHEN value % 4 = 0 THEN '/cart' \
+                  WHEN value % 2 = 0 THEN '/search' ELSE '/home' END, \
+             to_timestamp_millis(1767225600000 + value * 1500) \
+             FROM generate_series(1, 1000)"],
+    },
+    Sample {
+        name: "orders",
+        columns: ORDER_COLUMNS,
+        rows: &[
+            "INSERT INTO shop.orders VALUES (1, 'Ada', 25.00, 'placed'), \
+             (2, 'Grace', 120.50, 'placed'), (3, 'Linus', 9.99, 'placed'), \
+             (4, 'Ada', 64.00, 'placed'), (5, 'Grace', 18.25, 'placed')",
+            "UPDATE shop.orders SET status = 'shipped' WHERE order_id <= 2",
+            "DELETE FROM shop.orders WHERE order_id = 3",
+        ],
+    },
+    Sample { name: "orders_copy", columns: ORDER_COLUMNS, rows: &[] },
+];
+
+const TOUR: [(&str, &str); 3] = [
+    ("A table's name means its current rows.", "SELECT * FROM shop.orders ORDER BY order_id;"),
+    (
+        "Its log holds every change: +I inserts, -U and +U update, -D deletes.",
+        "SELECT * FROM shop.orders$log;",
+    ),
+    (
+        "A log table only grows.",
+        "SELECT page, count(*) AS clicks FROM shop.clicks GROUP BY page ORDER BY clicks DESC;",
+    ),
+];
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    place: Place,
+}
+
+pub(super) async fn run(args: &Args, shell_args: &shell::Args, global: &Global) -> Flow {
+    let mut options = global.client_options()?;
+    let mut farewell = None;
+    if !global.names_cluster() {
+        let servers = args.place.start(global.quiet())?.bootstrap_servers();
+        options = options.with("bootstrap.servers", &servers)?;
+        let flag = match servers.ends_with(&format!(":{DEFAULT_PORT}")) {
+            true => String::new(),
+            false => format!(" --bootstrap-servers {servers}"),
+        };
+        farewell = Some(format!(
+            "Fluss keeps running at {servers}.\nQuery it with: fluss-sql{flag}\nStop it with:  {}",
+            args.place.command("down")
+        ));
+    }
+
+    let mut shell = Shell::new(shell_args, global, options)?;
+    let outcome = show(&mut shell, shell_args).await;
+    shell.connection().close().await;
+    if let Some(farewell) = farewell {
+        console::note(format_args!("\n{farewell}"));
+    }
+    outcome
+}
+
+async fn show(shell: &mut Shell, shell_args: &shell::Args) -> Flow {
+    load(shell).await?;
+    for (lesson, sql) in TOUR {
+        shell.note(format!("\n-- {lesson}\n{sql}"));
+        shell.run_text(sql).await?;
+    }
+    if stdin().is_terminal() && stdout().is_terminal() {
+        shell.note("\n-- Try: SELECT * FROM fluss_scan('shop.orders', stop => 'never');\n");
+        shell.interact(shell_args).await?;
+    }
+    Ok(())
+}
+
+/// Creates and fills the sample tables that are missing. One that exists is the user's.
+async fn load(shell: &mut Shell) -> Flow {
+    shell.run_statement("CREATE DATABASE IF NOT EXISTS shop", false).await?;
+    let existing = shell.connection().tables("shop").await?;
+    for Sample { name, columns, rows } in SAMPLES {
+        if existing.iter().any(|table| table == name) {
+            continue;
+        }
+        shell.note(format!("Creating shop.{name}"));
+        let create = format!("CREATE TABLE shop.{name} {columns} WITH ('bucket.num' = '2')");
+        shell.run_statement(&create, false).await?;
+        for sql in rows {
+            shell.run_statement(sql, false).await?;
+        }
+    }
+    Ok(())
+}

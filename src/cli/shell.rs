@@ -1,0 +1,400 @@
+//! Runs statements and backslash commands, from scripts or from the prompt.
+
+use std::io::{IsTerminal, stderr, stdin, stdout};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::UInt64Type;
+use clap::{ArgMatches, ValueEnum};
+use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_cli::command::{Command, OutputFormat};
+use datafusion_cli::functions::{
+    Function, ListFilesCacheFunc, MetadataCacheFunc, ParquetMetadataFunc, StatisticsCacheFunc,
+};
+use datafusion_cli::print_format::PrintFormat;
+use datafusion_cli::print_options::MaxRows;
+use futures::StreamExt;
+
+use super::args::Global;
+use super::console::{self, Flow, INTERRUPTED, Stop};
+use super::editor::Editor;
+use super::printer::Printer;
+use super::progress::Progress;
+use super::script::Script;
+use super::signals::Listener;
+use super::stores;
+use crate::error::{Error, Result};
+use crate::fluss::FlussConnection;
+use crate::options::ClientOptions;
+use crate::sql::{FlussSession, Output, StatementKind};
+
+const MAX_INCLUDE_DEPTH: usize = 16;
+
+const HELP: &str = r"Statements end with a semicolon. Ctrl-C cancels one.
+\d                   list tables
+\d NAME              describe a table
+\i FILE              run a script
+\h [STATEMENT]       help on DataFusion's SQL
+\pset format FORMAT  print as table, csv, tsv, json or nd-json
+\quiet [true|false]  leave out row counts, timing and progress
+\q                   quit
+";
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Run these statements and exit; may repeat, and mix with -f
+    #[arg(short, long, value_name = "SQL", allow_hyphen_values = true)]
+    command: Vec<String>,
+
+    /// Run these scripts and exit; may repeat, and mix with -c
+    #[arg(short, long, value_name = "FILE", num_args = 1..)]
+    file: Vec<PathBuf>,
+
+    /// Run these scripts first [default: ~/.fluss-sqlrc, for the interactive shell only]
+    #[arg(short, long, value_name = "FILE", num_args = 1..)]
+    rc: Vec<PathBuf>,
+
+    /// How to print results
+    #[arg(long, value_enum, ignore_case = true, default_value_t = PrintFormat::Table)]
+    format: PrintFormat,
+
+    /// The most rows that the table format shows, or inf; other formats print every row
+    #[arg(long, value_name = "N", default_value = "40")]
+    maxrows: MaxRows,
+
+    /// Rows per batch [default: 8192]
+    #[arg(short, long, value_name = "ROWS")]
+    batch_size: Option<NonZeroUsize>,
+
+    /// The directory that relative paths start from
+    #[arg(short = 'p', long, value_name = "DIR")]
+    data_path: Option<PathBuf>,
+
+    /// Highlight SQL in the editor
+    #[arg(long)]
+    color: bool,
+}
+
+impl Args {
+    pub(super) fn has_scripts(&self) -> bool {
+        !self.command.is_empty() || !self.file.is_empty()
+    }
+
+    /// Each `-c` and `-f`, in the order given.
+    fn scripts(&self, matches: &ArgMatches) -> Result<Vec<Script>> {
+        if self.command.iter().any(|text| text.trim().is_empty()) {
+            return Err(Error::invalid("-c must not be blank"));
+        }
+        let places = |id: &str| matches.indices_of(id).into_iter().flatten().collect::<Vec<_>>();
+        let typed = self.command.iter().map(|text| Script::typed(text));
+        let files = self.file.iter().map(|path| Script::file(path));
+        let mut scripts: Vec<_> = places("command").into_iter().zip(typed).collect();
+        scripts.extend(places("file").into_iter().zip(files));
+        scripts.sort_by_key(|(place, _)| *place);
+        scripts.into_iter().map(|(_, script)| script).collect()
+    }
+
+    /// The scripts that run before all else.
+    fn rc_scripts(&self, interactive: bool) -> Result<Vec<Script>> {
+        let default = dirs::home_dir()
+            .map(|home| home.join(".fluss-sqlrc"))
+            .filter(|path| interactive && self.rc.is_empty() && path.is_file());
+        self.rc.iter().chain(&default).map(|path| Script::file(path)).collect()
+    }
+}
+
+/// `fluss-sql` without a subcommand.
+pub(super) async fn run(args: &Args, matches: &ArgMatches, global: &Global) -> Flow {
+    let mut shell = Shell::new(args, global, global.client_options()?)?;
+    let outcome = if args.has_scripts() {
+        shell.run_all(args, args.scripts(matches)?).await
+    } else if stdin().is_terminal() {
+        shell.interact(args).await
+    } else {
+        shell.run_all(args, vec![Script::stdin()?]).await
+    };
+    shell.connection().close().await;
+    outcome
+}
+
+/// A session, and how its results are shown.
+pub(super) struct Shell {
+    session: FlussSession,
+    format: PrintFormat,
+    max_rows: MaxRows,
+    quiet: bool,
+    /// Whether the cluster's address is only the default.
+    guessed_cluster: bool,
+    /// Absent until the first statement, so that Ctrl-C can end a wait for stdin.
+    interrupts: Option<Listener>,
+    include_depth: usize,
+}
+
+impl Shell {
+    pub(super) fn new(args: &Args, global: &Global, options: ClientOptions) -> Result<Self> {
+        if let Some(dir) = &args.data_path {
+            std::env::set_current_dir(dir).map_err(|error| {
+                Error::invalid(format!("cannot use --data-path '{}': {error}", dir.display()))
+            })?;
+        }
+        let mut config = SessionConfig::from_env()?.with_information_schema(true);
+        if let Some(rows) = args.batch_size {
+            config = config.with_batch_size(rows.get());
+        }
+        if std::env::var_os("DATAFUSION_FORMAT_NULL").is_none() {
+            config.options_mut().format.null = "NULL".to_owned();
+        }
+        let builder = FlussSession::builder(FlussConnection::new(options));
+        let session = builder.config(config).runtime(global.runtime_env()?).build()?;
+        register_functions(session.context());
+        Ok(Self {
+            session,
+            format: args.format,
+            max_rows: args.maxrows,
+            quiet: global.quiet(),
+            guessed_cluster: !global.names_cluster(),
+            interrupts: None,
+            include_depth: 0,
+        })
+    }
+
+    pub(super) fn connection(&self) -> &FlussConnection {
+        self.session.connection()
+    }
+
+    async fn run_all(&mut self, args: &Args, scripts: Vec<Script>) -> Flow {
+        let first = args.rc_scripts(false)?;
+        // A write to a pipe that nobody drains blocks the statement, which then hears nothing.
+        let mut interrupts = Listener::interrupts();
+        tokio::spawn(async move {
+            interrupts.next().await;
+            interrupts.next().await;
+            std::process::exit(INTERRUPTED.into());
+        });
+        self.interrupts = Some(Listener::interrupts());
+        for script in first.iter().chain(&scripts) {
+            self.run_script(script).await?;
+        }
+        Ok(())
+    }
+
+    /// Prompts until the user quits.
+    pub(super) async fn interact(&mut self, args: &Args) -> Flow {
+        let servers = self.connection().options().bootstrap_servers();
+        self.note(format!("fluss-sql {}, for Fluss at {servers}", env!("CARGO_PKG_VERSION")));
+        for script in args.rc_scripts(true)? {
+            carry_on(self.run_script(&script).await)?;
+        }
+        let mut editor = Editor::new(args.color)?;
+        while let Some(entry) = editor.read()? {
+            // A Ctrl-C from before this entry must not cancel it.
+            self.interrupts = None;
+            carry_on(self.run_text(&entry).await)?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn run_text(&mut self, text: &str) -> Flow {
+        self.run_script(&Script::typed(text)?).await
+    }
+
+    async fn run_script(&mut self, script: &Script) -> Flow {
+        for step in &script.steps {
+            let outcome = match step.text.strip_prefix('\\') {
+                Some(command) => self.run_command(command).await,
+                None => self.run_statement(&step.text, true).await,
+            };
+            outcome.map_err(|stop| stop.map_error(|error| script.locate(step, error)))?;
+        }
+        Ok(())
+    }
+
+    async fn run_command(&mut self, text: &str) -> Flow {
+        let text = match text.trim_end_matches(';').trim().split_once(char::is_whitespace) {
+            Some((name, argument)) => format!("{name} {}", argument.trim()),
+            None => text.trim_end_matches(';').trim().to_owned(),
+        };
+        let unknown = || Error::invalid(format!(r"'\{text}' is not a command. \? lists them."));
+        match text.parse::<Command>().map_err(|()| unknown())? {
+            Command::Quit => return Err(Stop::Quit),
+            Command::Help => console::print(HELP)?,
+            Command::ListTables => self.run_statement("SHOW TABLES", true).await?,
+            Command::DescribeTableStmt(name) => {
+                self.run_statement(&format!("DESCRIBE {name}"), true).await?;
+            }
+            Command::Include(None) => return Err(Error::invalid(r"\i needs a file").into()),
+            Command::Include(Some(path)) => self.include(Path::new(&path)).await?,
+            Command::ListFunctions => {
+                datafusion_cli::functions::display_all_functions().map_err(Error::from)?;
+            }
+            Command::SearchFunctions(name) => {
+                let topic = name.parse::<Function>().map_err(|()| {
+                    Error::invalid(format!(r"there is no help on '{name}'. \h lists the topics."))
+                })?;
+                console::print(format!("{}\n", topic.function_details().map_err(Error::from)?))?;
+            }
+            Command::QuietMode(Some(quiet)) => self.quiet = quiet,
+            Command::QuietMode(None) => console::note(format!("Quiet mode is {}.", self.quiet)),
+            Command::OutputFormat(None) => console::note(format!("Format is {:?}.", self.format)),
+            Command::OutputFormat(Some(setting)) => {
+                let OutputFormat::ChangeFormat(name) =
+                    setting.parse::<OutputFormat>().map_err(|()| unknown())?;
+                self.format = <PrintFormat as ValueEnum>::from_str(&name, true).map_err(|_| {
+                    Error::invalid(format!("'{name}' is not table, csv, tsv, json or nd-json"))
+                })?;
+            }
+            Command::ObjectStoreProfileMode(_) => return Err(unknown().into()),
+        }
+        Ok(())
+    }
+
+    async fn include(&mut self, path: &Path) -> Flow {
+        if self.include_depth == MAX_INCLUDE_DEPTH {
+            return Err(Error::invalid("scripts include each other without end").into());
+        }
+        let script = Script::file(path)?;
+        self.include_depth += 1;
+        let outcome = Box::pin(self.run_script(&script)).await;
+        self.include_depth -= 1;
+        outcome
+    }
+
+    /// Runs one statement until it ends or Ctrl-C cancels it, and prints its result if `show`.
+    pub(super) async fn run_statement(&mut self, sql: &str, show: bool) -> Flow {
+        let mut interrupts = self.interrupts.take().unwrap_or_else(Listener::interrupts);
+        let outcome = self.execute(sql, show, &mut interrupts).await;
+        self.interrupts = Some(interrupts);
+        outcome.map_err(|stop| stop.map_error(|error| self.advise(error)))
+    }
+
+    async fn execute(&self, sql: &str, show: bool, interrupts: &mut Listener) -> Flow {
+        let began = Instant::now();
+        stores::register(self.session.context(), sql).map_err(Error::from)?;
+        let mut output = tokio::select! {
+            biased;
+            () = interrupts.next() => return Err(Stop::Interrupted),
+            output = self.session.sql(sql) => output?,
+        };
+        if !show {
+            return tokio::select! {
+                () = interrupts.next() => Err(Stop::Interrupted),
+                count = output.row_count() => count.map(drop).map_err(Stop::from),
+            };
+        }
+        let summary = self.print(&mut output, sql, interrupts).await?;
+        self.note(format!("{summary} ({:.3} s)", began.elapsed().as_secs_f64()));
+        Ok(())
+    }
+
+    /// Prints a result as it arrives, and returns a few words on it.
+    async fn print(
+        &self,
+        output: &mut Output,
+        sql: &str,
+        interrupts: &mut Listener,
+    ) -> Result<String, Stop> {
+        let writes = matches!(output.kind(), StatementKind::Write);
+        let live = output.is_unbounded() && !writes;
+        let max_rows = if describes(sql) { MaxRows::Unlimited } else { self.max_rows };
+        let display = self.session.context().copied_config().options().format.clone();
+        let mut printer = Printer::new(self.format, output.schema(), live, max_rows, display);
+        let watched = !self.quiet && stderr().is_terminal();
+        let shares_screen = stdout().is_terminal();
+        let mut progress = Progress::new(output.plan().filter(|_| watched && !live));
+        if watched && live {
+            console::note("Rows print as they arrive. Ctrl-C stops the query.");
+        }
+
+        let mut written = 0;
+        console::print(printer.begin()?)?;
+        loop {
+            let next = tokio::select! {
+                biased;
+                () = interrupts.next() => {
+                    drop(progress);
+                    if writes {
+                        console::note("Cancelled. Rows that were written already stay written.");
+                    } else {
+                        console::print(printer.cancel()?)?;
+                    }
+                    return Err(Stop::Interrupted);
+                }
+                () = progress.tick() => continue,
+                next = output.next() => next,
+            };
+            let Some(batch) = next.transpose()? else { break };
+            if writes {
+                written += count(&batch);
+            }
+            let text = printer.push(&batch)?;
+            if shares_screen && !text.is_empty() {
+                progress.hide();
+            }
+            console::print(text)?;
+        }
+        drop(progress);
+        console::print(printer.end()?)?;
+
+        let rows = |n: u64| format!("{n} row{}", if n == 1 { "" } else { "s" });
+        Ok(match (output.kind(), printer.cut_at()) {
+            (StatementKind::Command, _) => "OK".to_owned(),
+            (StatementKind::Write, _) => format!("{} written", rows(written)),
+            (_, None) => rows(printer.rows() as u64),
+            (_, Some(shown)) => {
+                format!("{}, the first {shown} shown; see --maxrows", rows(printer.rows() as u64))
+            }
+        })
+    }
+
+    /// Points a user who named no cluster, and has none, to the local one.
+    fn advise(&self, error: Error) -> Error {
+        let servers = self.connection().options().bootstrap_servers();
+        let unreachable = format!("cannot reach Fluss at {servers}");
+        if self.guessed_cluster && error.to_string().contains(&unreachable) {
+            let hint = "Start one with `fluss-sql local up`, or name one with --bootstrap-servers.";
+            return Error::new(error.kind(), format!("{error} {hint}"));
+        }
+        error
+    }
+
+    /// Writes a line to stderr, unless the shell is quiet.
+    pub(super) fn note(&self, line: impl std::fmt::Display) {
+        if !self.quiet {
+            console::note(line);
+        }
+    }
+}
+
+/// At the prompt, only quitting ends the shell.
+fn carry_on(outcome: Flow) -> Flow {
+    match outcome {
+        Err(Stop::Failed(error)) => console::report(&error),
+        Err(Stop::Interrupted) => console::note(""),
+        other => return other,
+    }
+    Ok(())
+}
+
+/// Whether a statement's result is a description, which `--maxrows` leaves whole.
+fn describes(sql: &str) -> bool {
+    let code = sql.lines().filter(|line| !line.trim_start().starts_with("--"));
+    let keyword = code.flat_map(str::split_whitespace).next().unwrap_or_default();
+    matches!(keyword.to_lowercase().as_str(), "show" | "explain" | "describe" | "desc")
+}
+
+/// The number in a write's result.
+fn count(batch: &RecordBatch) -> u64 {
+    let counts = batch.columns().first().and_then(|column| column.as_primitive_opt::<UInt64Type>());
+    counts.map_or(0, |counts| counts.iter().flatten().sum())
+}
+
+fn register_functions(context: &SessionContext) {
+    let caches = || Arc::clone(&context.runtime_env().cache_manager);
+    context.register_udtf("parquet_metadata", Arc::new(ParquetMetadataFunc {}));
+    context.register_udtf("metadata_cache", Arc::new(MetadataCacheFunc::new(caches())));
+    context.register_udtf("statistics_cache", Arc::new(StatisticsCacheFunc::new(caches())));
+    context.register_udtf("list_files_cache", Arc::new(ListFilesCacheFunc::new(caches())));
+}
