@@ -1,0 +1,94 @@
+//! What a session may do: the read-only rule, and the rule that keeps it inside the cluster.
+
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement};
+use datafusion::sql::parser::Statement as Ast;
+
+use super::parse::Relations;
+use crate::error::{Error, ErrorKind, Result};
+
+/// The table functions known to reach nothing but the session's cluster.
+const CONTAINED: [&str; 4] = ["fluss_scan", "generate_series", "range", "unnest"];
+
+/// Prefixes of the settings that guard the whole process.
+const SHARED: [&str; 2] = ["datafusion.runtime.", "datafusion.sql_parser.recursion_limit"];
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Access {
+    pub(super) read_only: bool,
+    pub(super) external: bool,
+}
+
+impl Access {
+    pub(super) fn check_write(self) -> Result<()> {
+        if self.read_only {
+            return Err(Error::new(
+                ErrorKind::Denied,
+                "this session is read-only: it runs no writes and no DDL",
+            ));
+        }
+        Ok(())
+    }
+
+    fn check_external(self, what: &str) -> Result<()> {
+        if !self.external {
+            return Err(Error::new(
+                ErrorKind::Denied,
+                format!("{what} is not allowed: external access is off for this session"),
+            ));
+        }
+        Ok(())
+    }
+
+    /// Runs before planning, which already opens files and calls table functions.
+    pub(super) fn check_syntax(self, statement: &Ast, relations: &Relations) -> Result<()> {
+        match statement {
+            Ast::Explain(explain) => return self.check_syntax(&explain.statement, relations),
+            Ast::CopyTo(_) => self.check_external("COPY")?,
+            Ast::CreateExternalTable(_) => self.check_external("CREATE EXTERNAL TABLE")?,
+            Ast::Statement(_) | Ast::Reset(_) => {}
+        }
+        let contained = |name: &str| CONTAINED.iter().any(|known| known.eq_ignore_ascii_case(name));
+        if let Some(name) = relations.functions.iter().find(|name| !contained(name)) {
+            self.check_external(&format!("the table function {name}"))?;
+        }
+        match relations
+            .tables
+            .iter()
+            .flatten()
+            .find(|part| part.value.contains(['.', '/', '\\', ':']))
+        {
+            Some(path) => self.check_external(&format!("reading the file or URL {path}")),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn check_plan(self, plan: &LogicalPlan) -> Result<()> {
+        if self.external && !self.read_only {
+            return Ok(());
+        }
+        plan.apply_with_subqueries(|node| {
+            self.check_node(node)?;
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        Ok(())
+    }
+
+    fn check_node(self, node: &LogicalPlan) -> Result<()> {
+        let setting = match node {
+            LogicalPlan::Ddl(DdlStatement::CreateFunction(_)) => {
+                return self.check_external("CREATE FUNCTION").and(self.check_write());
+            }
+            LogicalPlan::Ddl(_) | LogicalPlan::Dml(_) | LogicalPlan::Copy(_) => {
+                return self.check_write();
+            }
+            LogicalPlan::Statement(Statement::SetVariable(set)) => &set.variable,
+            LogicalPlan::Statement(Statement::ResetVariable(reset)) => &reset.variable,
+            _ => return Ok(()),
+        };
+        if SHARED.iter().any(|prefix| setting.to_lowercase().starts_with(prefix)) {
+            self.check_external(&format!("changing {setting}"))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,279 @@
+//! Running DDL on the cluster.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, StringArray};
+use datafusion::common::TableReference;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::TableType;
+
+use super::command::{Change, CreateTable, Ddl, IfExists, Name, PartitionSpec};
+use super::table_spec::{TableSpec, check_alterable, position};
+use super::{FLUSS, FlussSession};
+use crate::error::{Error, ErrorKind, Result, did_you_mean};
+use crate::fluss::{TableInfo, TableName, conform, partition_name};
+
+/// Turns "not found" into `None`.
+fn optional<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+pub(super) fn reference(name: &TableName) -> TableReference {
+    TableReference::full(FLUSS, name.database.as_str(), name.table.as_str())
+}
+
+/// The one of `known` that is `name`, or failing that the only one that is but for case.
+fn choose(what: &str, name: &str, mut known: Vec<String>) -> Result<String> {
+    match position(name, known.iter()) {
+        Ok(index) => Ok(known.swap_remove(index)),
+        Err(_) => {
+            let hint = did_you_mean(name, known.iter().map(String::as_str));
+            Err(Error::not_found(format!("{what} {name} does not exist.{hint}")))
+        }
+    }
+}
+
+/// Dropping takes no guess at a name.
+fn misspelt(what: &str, name: impl std::fmt::Display, actual: impl std::fmt::Display) -> Error {
+    Error::not_found(format!(
+        "{what} {name} does not exist. To drop {actual}, spell it exactly so."
+    ))
+}
+
+impl FlussSession {
+    /// The spelling of the database that `name` means.
+    pub(super) async fn find_database(&self, name: &str) -> Result<String> {
+        choose("database", name, self.connection().databases().await?)
+    }
+
+    pub(super) async fn use_database(&self, catalog: &str, database: Option<&str>) -> Result<()> {
+        let catalog = choose("catalog", catalog, self.context().catalog_names())?;
+        let database = match database {
+            Some(database) if catalog == FLUSS => self.find_database(database).await?,
+            None if catalog == FLUSS => FLUSS.to_owned(),
+            Some(database) => {
+                let known = self.context().catalog(&catalog).map(|catalog| catalog.schema_names());
+                choose("database", database, known.unwrap_or_default())?
+            }
+            None => "public".to_owned(),
+        };
+        let state = self.context().state_ref();
+        let mut state = state.write();
+        let defaults = &mut state.config_mut().options_mut().catalog;
+        defaults.default_catalog = catalog;
+        defaults.default_schema = database;
+        Ok(())
+    }
+
+    pub(super) async fn run_ddl(&self, state: &SessionState, ddl: &Ddl) -> Result<()> {
+        let connection = self.connection();
+        match ddl {
+            Ddl::CreateDatabase { name, comment, properties, if_not_exists } => {
+                connection
+                    .create_database(name, comment.as_deref(), properties, *if_not_exists)
+                    .await
+            }
+            Ddl::DropDatabase { name, if_exists, cascade } => {
+                if !if_exists {
+                    let actual = self.find_database(name).await?;
+                    if actual != *name {
+                        return Err(misspelt("database", name, actual));
+                    }
+                }
+                connection.drop_database(name, *if_exists, *cascade).await
+            }
+            Ddl::CreateTable(create) => self.create_table(create).await.map(drop),
+            Ddl::DropTable { name, if_exists } => self.drop_table(state, name, *if_exists).await,
+            Ddl::AlterTable { name, if_exists, change } => {
+                match connection.find_table(name).await {
+                    Ok(table) => self
+                        .alter_table(&table, change)
+                        .await
+                        .map_err(|e| e.context(format_args!("cannot alter {}", table.name))),
+                    Err(error) if *if_exists && error.kind() == ErrorKind::NotFound => Ok(()),
+                    Err(error) => Err(error),
+                }
+            }
+        }
+    }
+
+    /// Returns the new table's name, or `None` if an existing table is kept.
+    pub(super) async fn create_table(&self, create: &CreateTable) -> Result<Option<TableName>> {
+        let connection = self.connection();
+        let mut spec = create.spec.clone();
+        if let Some((model, with_options)) = &create.like {
+            spec.inherit(
+                TableSpec::of(&connection.find_table(model).await?.definition),
+                *with_options,
+            );
+        }
+        let failed = |error: Error| error.context(format_args!("cannot create {}", create.name));
+        let definition = spec.into_definition().map_err(failed)?;
+        let name = TableName::new(
+            self.find_database(&create.name.database).await?,
+            create.name.table.as_str(),
+        );
+        if !name.is_valid() {
+            return Err(failed(Error::invalid(
+                "a name in Fluss holds only ASCII letters, digits, '_' and '-'",
+            )));
+        }
+        // A query would find a view or external table under the folded name, and not this table.
+        let folded = TableName::new(name.database.as_str(), name.table.to_ascii_lowercase());
+        let in_memory = self.context().table_provider(reference(&folded)).await.is_ok()
+            && optional(connection.find_table(&folded).await)?.is_none();
+        let created = if in_memory {
+            Err(Error::new(
+                ErrorKind::AlreadyExists,
+                "a view or external table of this name already exists",
+            ))
+        } else {
+            connection.create_table(&name, &definition, false).await
+        };
+        match (created, create.if_exists) {
+            (Ok(()), _) => Ok(Some(name)),
+            (Err(error), IfExists::Keep) if error.kind() == ErrorKind::AlreadyExists => Ok(None),
+            (Err(error), IfExists::Replace) if error.kind() == ErrorKind::AlreadyExists => {
+                Err(Error::new(
+                    ErrorKind::AlreadyExists,
+                    format!(
+                        "table {name} already exists, and Fluss cannot replace a table atomically. If its rows may go, DROP TABLE it first."
+                    ),
+                ))
+            }
+            (Err(error), _) => Err(failed(error)),
+        }
+    }
+
+    async fn drop_table(&self, state: &SessionState, name: &Name, if_exists: bool) -> Result<()> {
+        let (connection, Name { exact, folded }) = (self.connection(), name);
+        // Memory comes first, as it needs no cluster, unless Fluss has the closer spelling.
+        let same = folded.table() == exact.table
+            && folded.schema().is_none_or(|database| database == exact.database);
+        if (same || connection.table(exact).await.is_err()) && drop_from_memory(state, folded)? {
+            return Ok(());
+        }
+        if !if_exists {
+            let actual = connection.find_table(exact).await?;
+            if actual.name != *exact {
+                return Err(misspelt("table", exact, &actual.name));
+            }
+        } else if !exact.is_valid() {
+            return Ok(());
+        }
+        match connection.drop_table(exact, if_exists).await {
+            Err(error) if if_exists && error.kind() == ErrorKind::NotFound => Ok(()),
+            result => result,
+        }
+    }
+
+    async fn alter_table(&self, table: &TableInfo, change: &Change) -> Result<()> {
+        let connection = self.connection();
+        match change {
+            Change::AddColumns(columns) => {
+                // Columns are added one by one, so find what would fail before adding any.
+                let mut names: Vec<_> =
+                    table.definition.columns.iter().map(|column| &column.name).collect();
+                for column in columns {
+                    let name = &column.name;
+                    if names.contains(&name) {
+                        return Err(Error::new(
+                            ErrorKind::AlreadyExists,
+                            format!("column '{name}' already exists"),
+                        ));
+                    }
+                    if !column.data_type.is_nullable() {
+                        return Err(Error::invalid(format!(
+                            "column '{name}' cannot be NOT NULL: the existing rows have no value for it"
+                        )));
+                    }
+                    names.push(name);
+                }
+                for column in columns {
+                    connection.add_column(&table.name, column).await?;
+                }
+            }
+            Change::Properties(changes) => {
+                changes.iter().try_for_each(|(key, _)| check_alterable(key))?;
+                connection.alter_properties(&table.name, changes).await?;
+            }
+            Change::AddPartitions { partitions, if_not_exists } => {
+                for values in whole_partitions(table, partitions)? {
+                    connection.create_partition(table, &values, *if_not_exists).await?;
+                }
+            }
+            Change::DropPartitions { partitions, if_exists } => {
+                for values in whole_partitions(table, partitions)? {
+                    connection.drop_partition(table, &values, *if_exists).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Drops an external table, and says whether there was one.
+fn drop_from_memory(state: &SessionState, name: &TableReference) -> Result<bool> {
+    let schema = state.schema_for_ref(name.clone())?;
+    let Some(table) = schema.deregister_table(name.table())? else { return Ok(false) };
+    if table.table_type() == TableType::View {
+        schema.register_table(name.table().to_owned(), table)?;
+        return Err(Error::invalid(format!("{name} is a view: use DROP VIEW")));
+    }
+    let caches = &state.runtime_env().cache_manager;
+    if let Some(cache) = caches.get_list_files_cache() {
+        cache.drop_table_entries(name)?;
+    }
+    if let Some(cache) = caches.get_file_statistic_cache() {
+        cache.drop_table_entries(name)?;
+    }
+    Ok(true)
+}
+
+/// For each partition key, the value that `spec` gives it, as partition names spell it.
+pub(super) fn partition_values(
+    table: &TableInfo,
+    spec: &PartitionSpec,
+) -> Result<Vec<Option<String>>> {
+    let keys = &table.definition.partition_keys;
+    if keys.is_empty() {
+        return Err(Error::invalid(format!("table {} is not partitioned", table.name)));
+    }
+    let mut values = vec![None; keys.len()];
+    for (key, text) in spec {
+        let index = position(key, keys.iter()).map_err(|_| {
+            Error::invalid(format!("'{key}' is not a partition key: those are {}", keys.join(", ")))
+        })?;
+        let column = &table.definition.columns[table.partition_key[index]];
+        let value = if partition_name::parse_value(&column.data_type, text).is_some() {
+            text.clone()
+        } else {
+            let text: ArrayRef = Arc::new(StringArray::from(vec![text.as_str()]));
+            let value = conform::conform(&column.name, &column.data_type, &text)?;
+            partition_name::format_value(&column.data_type, value.as_ref(), 0)
+                .map_err(|e| e.context(format_args!("column '{key}'")))?
+        };
+        if values[index].replace(value).is_some() {
+            return Err(Error::invalid(format!("the partition key '{key}' is given twice")));
+        }
+    }
+    Ok(values)
+}
+
+fn whole_partitions(table: &TableInfo, specs: &[PartitionSpec]) -> Result<Vec<Vec<String>>> {
+    let whole = |spec: &PartitionSpec| -> Result<Vec<String>> {
+        let values =
+            partition_values(table, spec)?.into_iter().zip(&table.definition.partition_keys);
+        values
+            .map(|(value, key)| {
+                value.ok_or_else(|| {
+                    Error::invalid(format!("the partition key '{key}' needs a value"))
+                })
+            })
+            .collect()
+    };
+    specs.iter().map(whole).collect()
+}

@@ -1,0 +1,229 @@
+//! Filling a table, and perhaps first creating it, from a query or a stream of batches.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::{Schema, SchemaRef};
+use datafusion::catalog::TableProvider;
+use datafusion::catalog::streaming::StreamingTable;
+use datafusion::common::{Column, ScalarValue, TableReference};
+use datafusion::datasource::provider_as_source;
+use datafusion::error::DataFusionError;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::logical_expr::dml::InsertOp;
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, lit};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::PartitionStream;
+use parking_lot::Mutex;
+
+use super::command::{CreateTable, IfExists};
+use super::ddl::reference;
+use super::planning::{fluss_name, resolve};
+use super::statement::refuse_unbounded;
+use super::table_spec::{TableSpec, position};
+use super::{FlussSession, Output};
+use crate::error::{Error, ErrorKind, Result};
+use crate::fluss::{self, TableName, type_mapper};
+
+/// Whether [`FlussSession::insert`] expects its table to exist.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum InsertMode {
+    /// The table must exist.
+    Append,
+    /// The table must not exist. A log table is made, with the columns of the rows.
+    Create,
+    /// Like `Append` if the table exists, and otherwise like `Create`.
+    CreateOrAppend,
+}
+
+impl FlussSession {
+    /// Writes `rows` to a table as `INSERT` with a column list would, matching columns by name,
+    /// and returns their count.
+    pub async fn insert(
+        &self,
+        table: TableReference,
+        rows: SendableRecordBatchStream,
+        mode: InsertMode,
+    ) -> Result<u64> {
+        self.access.check_write()?;
+        let state = self.context().state();
+        let resolved = resolve(&state, table.clone());
+        let schema = rows.schema();
+        let mut created = None;
+        if mode != InsertMode::Append {
+            let name = fluss_name(&resolved).ok_or_else(|| {
+                Error::unsupported(format!(
+                    "cannot create {resolved}: it lies outside the catalog `fluss`"
+                ))
+            })?;
+            let found = self.connection().find_table(&name).await;
+            if mode == InsertMode::Create
+                || found.is_err_and(|error| error.kind() == ErrorKind::NotFound)
+            {
+                let if_exists =
+                    if mode == InsertMode::Create { IfExists::Fail } else { IfExists::Keep };
+                let spec = TableSpec { columns: columns_of(&schema)?, ..TableSpec::default() };
+                created =
+                    Box::pin(self.create_table(&CreateTable { name, spec, if_exists, like: None }))
+                        .await?;
+            }
+        }
+        let table = created.as_ref().map_or(table, reference);
+        let target = match self.context().table_provider(table.clone()).await {
+            Ok(target) => target,
+            Err(error @ DataFusionError::Plan(_)) => {
+                return Err(self.why_missing(&resolved).await.unwrap_or(error.into()));
+            }
+            Err(error) => return Err(error.into()),
+        };
+        let write = async {
+            let targets = by_name(&schema, &target.schema())
+                .map_err(|e| e.context(format_args!("table {table}")))?;
+            let once: Arc<dyn PartitionStream> =
+                Arc::new(Once { schema: Arc::clone(&schema), rows: Mutex::new(Some(rows)) });
+            let source = provider_as_source(Arc::new(StreamingTable::try_new(
+                Arc::clone(&schema),
+                vec![once],
+            )?));
+            let input = LogicalPlanBuilder::scan("rows", source, None)?.build()?;
+            let plan = insert_plan(input, table.clone(), target, &targets)?;
+            self.run(&state, &plan).await?.row_count().await
+        };
+        Box::pin(write).await.map_err(|error| match &created {
+            Some(name) => error.context(left_behind(name)),
+            None => error,
+        })
+    }
+
+    /// `CREATE TABLE AS`: makes the table, and returns the write that fills it.
+    pub(super) async fn create_as(
+        &self,
+        state: &SessionState,
+        create: &CreateTable,
+        query: &LogicalPlan,
+    ) -> Result<Output> {
+        // Planning the query alone settles its types, and finds most faults before a table exists.
+        let physical = state.create_physical_plan(query).await?;
+        refuse_unbounded(&physical, "CREATE TABLE AS", "create the table and then INSERT INTO it")?;
+        let schema = physical.schema();
+        let mut create = create.clone();
+        let mut targets: Vec<_> = (0..schema.fields().len()).collect();
+        if create.spec.columns.is_empty() {
+            create.spec.columns = columns_of(&schema)?;
+        } else {
+            let declared = create.spec.columns.iter().map(|column| &column.name);
+            match schema
+                .fields()
+                .iter()
+                .map(|field| position(field.name(), declared.clone()))
+                .collect::<Result<Vec<_>>>()
+            {
+                Ok(named) => targets = named,
+                Err(_) if declared.len() == targets.len() => {}
+                Err(error) => {
+                    return Err(error.context(
+                        "the query's columns match the table's neither by name nor in number",
+                    ));
+                }
+            }
+        }
+        let Some(name) = self.create_table(&create).await? else {
+            return Output::nothing_written();
+        };
+        let write = async {
+            let target = self.context().table_provider(reference(&name)).await?;
+            self.run(state, &insert_plan(query.clone(), reference(&name), target, &targets)?).await
+        };
+        let output: Result<Output> = write.await;
+        Ok(output.map_err(|e| e.context(left_behind(&name)))?.with_context(left_behind(&name)))
+    }
+}
+
+fn left_behind(name: &TableName) -> String {
+    format!(
+        "table {name} was created and remains, with any rows written so far, but filling it failed"
+    )
+}
+
+fn columns_of(schema: &Schema) -> Result<Vec<fluss::Column>> {
+    schema.fields().iter().map(|field| type_mapper::to_column(field)).collect()
+}
+
+/// For each column of `input`, the position of its namesake in `table`.
+fn by_name(input: &Schema, table: &Schema) -> Result<Vec<usize>> {
+    if input.fields().is_empty() {
+        return Err(Error::invalid("the rows have no columns"));
+    }
+    input
+        .fields()
+        .iter()
+        .map(|field| position(field.name(), table.fields().iter().map(|field| field.name())))
+        .collect()
+}
+
+/// The plan that DataFusion makes of an `INSERT` with a column list, which is the shape that the
+/// planner's rules know. Column `i` of `input` goes to column `targets[i]`.
+fn insert_plan(
+    input: LogicalPlan,
+    name: TableReference,
+    table: Arc<dyn TableProvider>,
+    targets: &[usize],
+) -> Result<LogicalPlan> {
+    let mut columns = Vec::new();
+    for (index, field) in table.schema().fields().iter().enumerate() {
+        let mut sources =
+            input.schema().iter().zip(targets).filter(|(_, target)| **target == index);
+        let value = match (sources.next(), sources.next()) {
+            (Some(((table, source), _)), None) => {
+                Expr::Column(Column::new(table.cloned(), source.name()))
+            }
+            (Some(_), Some(_)) => {
+                return Err(Error::invalid(format!("column '{}' is given twice", field.name())));
+            }
+            (None, _) => table
+                .get_column_default(field.name())
+                .cloned()
+                .unwrap_or_else(|| lit(ScalarValue::Null)),
+        };
+        let value = value.cast_to(field.data_type(), input.schema());
+        columns.push(
+            value
+                .map_err(|e| Error::from(e).context(format_args!("column '{}'", field.name())))?
+                .alias(field.name()),
+        );
+    }
+    let input = LogicalPlanBuilder::from(input).project(columns)?.build()?;
+    Ok(LogicalPlanBuilder::insert_into(input, name, provider_as_source(table), InsertOp::Append)?
+        .build()?)
+}
+
+/// A caller's stream, as a partition that can be read once.
+struct Once {
+    schema: SchemaRef,
+    rows: Mutex<Option<SendableRecordBatchStream>>,
+}
+
+impl fmt::Debug for Once {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Once").finish_non_exhaustive()
+    }
+}
+
+impl PartitionStream for Once {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        if let Some(rows) = self.rows.lock().take() {
+            return rows;
+        }
+        let error =
+            DataFusionError::Execution("the rows to insert can be read only once".to_owned());
+        Box::pin(RecordBatchStreamAdapter::new(
+            Arc::clone(&self.schema),
+            futures::stream::iter([Err(error)]),
+        ))
+    }
+}

@@ -1,0 +1,35 @@
+//! The one entry point for SQL statements.
+//!
+//! ```text
+//! text ─ parse ─┬─ Flink's DDL (grammar) ──────────────────── ddl, show ─┬─ Output
+//!               └─ the rest ─ planning (access) ─ Statement ─ DataFusion ─┘
+//! ```
+
+mod access;
+mod command;
+mod copy;
+mod cursor;
+mod ddl;
+mod grammar;
+mod load;
+mod output;
+mod parameters;
+mod parse;
+mod planning;
+mod script;
+mod session;
+mod show;
+mod statement;
+mod table_spec;
+mod types;
+
+pub use self::load::InsertMode;
+pub use self::output::Output;
+#[cfg(feature = "cli")]
+pub(crate) use self::script::is_complete;
+pub use self::script::{ScriptStatement, split_script};
+pub use self::session::{FlussSession, FlussSessionBuilder};
+pub use self::statement::{Statement, StatementKind};
+
+/// The name of the Fluss catalog, and of the database that every cluster starts with.
+const FLUSS: &str = "fluss";

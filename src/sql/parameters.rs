@@ -1,0 +1,125 @@
+//! A statement's parameters: their types, and binding values to them.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, LogicalPlan, Prepare};
+
+use crate::error::{Error, Result};
+
+/// One field for each of `$1` to the highest, of type `Null` where the statement does not tell.
+pub(super) fn describe(plan: &LogicalPlan) -> Result<Schema> {
+    // The parameters inside PREPARE belong to a later EXECUTE.
+    if matches!(plan, LogicalPlan::Statement(_)) {
+        return Ok(Schema::empty());
+    }
+    let found = plan.get_parameter_fields()?;
+    let mut count = 0;
+    for name in found.keys() {
+        let number = name.strip_prefix('$').and_then(|number| number.parse::<u16>().ok());
+        count = count.max(number.ok_or_else(|| {
+            Error::invalid(format!("write the parameter {name} as ? or as $1, $2, ..."))
+        })?);
+    }
+    let field = |number: u16| {
+        let name = format!("${number}");
+        let data_type = found
+            .get(&name)
+            .and_then(Option::as_ref)
+            .map_or(DataType::Null, |field| field.data_type().clone());
+        Field::new(name, data_type, true)
+    };
+    Ok(Schema::new((1..=count).map(field).collect::<Vec<_>>()))
+}
+
+pub(super) fn check_count(expected: usize, given: usize) -> Result<()> {
+    if expected != given {
+        return Err(Error::invalid(format!(
+            "the statement has {expected} parameters, but {given} values were given"
+        )));
+    }
+    Ok(())
+}
+
+pub(super) fn bind(
+    plan: &Arc<LogicalPlan>,
+    parameters: &Schema,
+    values: Vec<ScalarValue>,
+) -> Result<Arc<LogicalPlan>> {
+    check_count(parameters.fields().len(), values.len())?;
+    if values.is_empty() {
+        return Ok(Arc::clone(plan));
+    }
+    let stored = matches!(plan.as_ref(), LogicalPlan::Dml(_));
+    let values = values
+        .into_iter()
+        .zip(parameters.fields())
+        .map(|(value, field)| convert(value, field, stored));
+    Ok(Arc::new(plan.as_ref().clone().with_param_values(values.collect::<Result<Vec<_>>>()?)?))
+}
+
+/// Gives a value its parameter's type if that loses nothing. Otherwise a query compares it as it
+/// is, so that `id = 1.5` does not find 1, and a write refuses it.
+fn convert(value: ScalarValue, field: &Field, stored: bool) -> Result<ScalarValue> {
+    let (from, to) = (value.data_type(), field.data_type());
+    if from == *to || to.is_null() {
+        return Ok(value);
+    }
+    let is_text = matches!(from, DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View);
+    // Parsing text into one of these types drops its further digits, so compare with a finer one.
+    let finest = match to {
+        DataType::Timestamp(_, zone) if is_text => {
+            Some(DataType::Timestamp(TimeUnit::Nanosecond, zone.clone()))
+        }
+        DataType::Time32(_) | DataType::Time64(_) if is_text => {
+            Some(DataType::Time64(TimeUnit::Nanosecond))
+        }
+        DataType::Decimal128(..) if is_text => Some(DataType::Decimal256(76, 38)),
+        _ => None,
+    };
+    let exact = finest.and_then(|finest| value.cast_to(&finest).ok());
+    let survives = |cast: &ScalarValue, value: &ScalarValue| {
+        cast.cast_to(&value.data_type()).is_ok_and(|back| back == *value)
+    };
+    let fits = |cast: &ScalarValue| match &exact {
+        Some(exact) => survives(cast, exact),
+        None => {
+            value.is_null() || is_text || (stored && to.is_floating()) || survives(cast, &value)
+        }
+    };
+    match value.cast_to(to).ok().filter(fits) {
+        Some(cast) => Ok(cast),
+        None if stored => Err(Error::invalid(format!(
+            "parameter {}: {value} does not fit the type {to}",
+            field.name()
+        ))),
+        None => Ok(value),
+    }
+}
+
+/// The plan that `EXECUTE` runs.
+pub(super) fn call(
+    state: &SessionState,
+    prepared: &Prepare,
+    arguments: Vec<Expr>,
+) -> Result<LogicalPlan> {
+    let one_row = RecordBatchOptions::new().with_row_count(Some(1));
+    let one_row =
+        RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &one_row)?;
+    let mut values = Vec::new();
+    for argument in arguments {
+        let array = state
+            .create_physical_expr(argument, &DFSchema::empty())?
+            .evaluate(&one_row)?
+            .into_array(1)?;
+        values.push(ScalarValue::try_from_array(&array, 0)?);
+    }
+    Ok(Arc::unwrap_or_clone(bind(&prepared.input, &describe(&prepared.input)?, values)?))
+}
+
+pub(super) fn not_prepared(name: &str) -> Error {
+    Error::not_found(format!("prepared statement '{name}' does not exist"))
+}

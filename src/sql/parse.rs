@@ -1,0 +1,215 @@
+//! From text to one parsed statement, of Flink's grammar or DataFusion's.
+
+use std::ops::ControlFlow;
+
+use datafusion::config::ConfigOptions;
+use datafusion::sql::parser::{CopyToSource, DFParserBuilder, Statement as Ast};
+use datafusion::sql::sqlparser::ast::{Ident, ObjectName, TableFactor, Visit, Visitor};
+use datafusion::sql::sqlparser::dialect::{Dialect, dialect_from_str};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
+
+use super::command::{Command, CreateTable};
+use super::cursor::{Cursor, is_word};
+use super::grammar::{self, Recognised};
+use crate::error::{Error, Result};
+
+/// DataFusion allocates by a parameter's number.
+const MAX_PARAMETER: usize = 65_535;
+
+pub(super) enum Parsed {
+    Command(Command),
+    Set(String, String),
+    /// A statement for DataFusion's planner, and the table to make of its rows, if any.
+    Planned(Box<Ast>, Option<Box<CreateTable>>),
+}
+
+fn dialect(config: &ConfigOptions) -> Result<Box<dyn Dialect>> {
+    let name = &config.sql_parser.dialect;
+    dialect_from_str(name)
+        .ok_or_else(|| Error::unsupported(format!("unknown SQL dialect '{name}'")))
+}
+
+fn is_blank(token: &TokenWithSpan) -> bool {
+    matches!(token.token, Token::Whitespace(_) | Token::SemiColon)
+}
+
+/// The tokens of one statement, without semicolons around it, and with each `?` numbered.
+pub(super) fn tokenize(sql: &str, config: &ConfigOptions) -> Result<Vec<TokenWithSpan>> {
+    let mut tokens = Tokenizer::new(dialect(config)?.as_ref(), sql.trim_start_matches('\u{feff}'))
+        .tokenize_with_location()
+        .map_err(|e| Error::invalid(format!("syntax error: {e}")))?;
+    let (mut anonymous, mut numbered) = (0, false);
+    for token in &mut tokens {
+        match &mut token.token {
+            Token::Placeholder(name) => {
+                if name == "?" {
+                    anonymous += 1;
+                    *name = format!("${anonymous}");
+                } else {
+                    numbered = true;
+                }
+                if name.get(1..).and_then(|number| number.parse::<usize>().ok())
+                    > Some(MAX_PARAMETER)
+                {
+                    return Err(Error::invalid(format!(
+                        "a statement has at most {MAX_PARAMETER} parameters"
+                    )));
+                }
+            }
+            // Read as the comment that it looks like, this hint would silently give other rows.
+            Token::Whitespace(Whitespace::MultiLineComment(text))
+                if text.starts_with('+') && text.to_uppercase().contains("OPTIONS") =>
+            {
+                return Err(Error::unsupported(
+                    "Flink's OPTIONS hint is not supported: choose what to read with \
+                     fluss_scan('db.table', start => ..., stop => ...)",
+                ));
+            }
+            _ => {}
+        }
+    }
+    if anonymous > 0 && numbered {
+        return Err(Error::invalid("write parameters either as ? or as $1, $2, ..., not both"));
+    }
+    tokens.truncate(tokens.iter().rposition(|token| !is_blank(token)).map_or(0, |last| last + 1));
+    let first = tokens.iter().position(|token| !is_blank(token));
+    tokens.drain(..first.ok_or_else(|| Error::invalid("the statement is empty"))?);
+    if tokens.iter().any(|token| token.token == Token::SemiColon) {
+        return Err(Error::invalid(
+            "expected one statement, found several: send them one at a time",
+        ));
+    }
+    Ok(tokens)
+}
+
+pub(super) fn parse(mut tokens: Vec<TokenWithSpan>, config: &ConfigOptions) -> Result<Parsed> {
+    let mut create = None;
+    if tokens
+        .first()
+        .is_some_and(|first| grammar::OPENERS.iter().any(|word| is_word(&first.token, word)))
+    {
+        match grammar::recognise(&tokens, config)? {
+            Some(Recognised::Command(command)) => return Ok(Parsed::Command(command)),
+            Some(Recognised::Set(key, value)) => return Ok(Parsed::Set(key, value)),
+            Some(Recognised::CreateAs(table, query)) => (create, tokens) = (Some(table), query),
+            None if lacks_location(&tokens) => {
+                let clause =
+                    [Token::make_keyword("LOCATION"), Token::SingleQuotedString(String::new())];
+                tokens.extend(clause.map(TokenWithSpan::wrap));
+            }
+            None => {}
+        }
+    }
+    let has_options = tokens.iter().any(|token| is_word(&token.token, "OPTIONS"));
+    let dialect = dialect(config)?;
+    let parsed = DFParserBuilder::new(tokens)
+        .with_dialect(dialect.as_ref())
+        .with_recursion_limit(config.sql_parser.recursion_limit.get())
+        .build()
+        .and_then(|mut parser| parser.parse_statements());
+    let mut statements =
+        parsed.map_err(|e| if has_options { without_found(e.into()) } else { e.into() })?;
+    let statement =
+        statements.pop_front().ok_or_else(|| Error::invalid("expected a query after AS"))?;
+    Ok(Parsed::Planned(Box::new(statement), create))
+}
+
+/// Whether this is `CREATE EXTERNAL TABLE ... STORED AS FLUSS` with no `LOCATION` clause.
+fn lacks_location(tokens: &[TokenWithSpan]) -> bool {
+    let mut cursor = Cursor::new(tokens);
+    let (mut fluss, mut depth) = (false, 0_isize);
+    while let Some(token) = cursor.peek(0) {
+        let has_value = matches!(
+            cursor.peek(1),
+            Some(Token::SingleQuotedString(_) | Token::DoubleQuotedString(_))
+        ) || (fluss && cursor.peek(1).is_some());
+        if depth == 0 && has_value && is_word(token, "LOCATION") {
+            return false;
+        }
+        fluss |= cursor.sees("STORED AS FLUSS");
+        depth += isize::from(*token == Token::LParen) - isize::from(*token == Token::RParen);
+        cursor.advance();
+    }
+    fluss
+}
+
+/// Keeps the place of a syntax error but not the text found there, which may be a password.
+fn without_found(error: Error) -> Error {
+    let message = error.to_string();
+    let Some((expected, found)) = message.split_once(", found: ") else { return error };
+    let place = found.rfind(" at Line: ").map_or("", |at| found[at..].trim_end_matches(['"', ')']));
+    Error::invalid(format!(
+        "syntax error: expected {}{place}",
+        expected.rsplit("Expected: ").next().unwrap_or(expected)
+    ))
+}
+
+/// What a statement reads from or writes to, however deeply nested.
+#[derive(Default)]
+pub(super) struct Relations {
+    /// The parts of each name; those of table functions too.
+    pub(super) tables: Vec<Vec<Ident>>,
+    pub(super) functions: Vec<String>,
+}
+
+impl Relations {
+    pub(super) fn of(statement: &Ast) -> Self {
+        let mut found = Self::default();
+        let _ = match statement {
+            Ast::Statement(statement) => statement.visit(&mut found),
+            Ast::CopyTo(copy) => match &copy.source {
+                CopyToSource::Query(query) => query.visit(&mut found),
+                CopyToSource::Relation(name) => found.pre_visit_relation(name),
+            },
+            Ast::Explain(explain) => return Self::of(&explain.statement),
+            Ast::CreateExternalTable(_) | Ast::Reset(_) => return found,
+        };
+        found
+    }
+}
+
+impl Visitor for Relations {
+    type Break = ();
+
+    fn pre_visit_relation(&mut self, name: &ObjectName) -> ControlFlow<()> {
+        self.tables.push(name.0.iter().filter_map(|part| part.as_ident().cloned()).collect());
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<()> {
+        match factor {
+            TableFactor::Table { name, args: Some(_), .. } | TableFactor::Function { name, .. } => {
+                self.functions.push(name.to_string());
+            }
+            TableFactor::TableFunction { .. } => self.functions.push("TABLE".to_owned()),
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(sql: &str) -> Result<Parsed> {
+        let config = ConfigOptions::default();
+        parse(tokenize(sql, &config)?, &config)
+    }
+
+    #[test]
+    fn external_fluss_table_needs_no_location() {
+        assert!(
+            read("CREATE EXTERNAL TABLE location STORED AS FLUSS OPTIONS ('table' 't'); -- done")
+                .is_ok()
+        );
+        assert!(read("CREATE EXTERNAL TABLE t STORED AS FLUSS LOCATION 'db.t'").is_ok());
+    }
+
+    #[test]
+    fn syntax_error_does_not_repeat_a_password() {
+        let sql = "CREATE EXTERNAL TABLE t STORED AS FLUSS OPTIONS ('table' 'client.security.sasl.password' 'hunter2')";
+        let message = read(sql).err().unwrap().to_string();
+        assert!(message.contains("Line: 1") && !message.contains("hunter2"), "{message}");
+    }
+}

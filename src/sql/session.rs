@@ -1,0 +1,140 @@
+//! The session: a DataFusion context with the Fluss catalog, and its rules of access.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::execution::context::{SessionConfig, SessionContext};
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::logical_expr::Prepare;
+use parking_lot::Mutex;
+
+use super::access::Access;
+use super::{FLUSS, Output, Statement};
+use crate::error::Result;
+use crate::fluss::FlussConnection;
+
+/// Runs SQL on a Fluss cluster: DataFusion's queries and writes, and Flink's DDL.
+///
+/// Clones share their settings, views and current database. The cluster is first contacted by a
+/// statement that needs it.
+///
+/// ```no_run
+/// use datafusion_fluss::{FlussConnection, FlussSession};
+///
+/// # async fn example() -> Result<(), datafusion_fluss::Error> {
+/// let session = FlussSession::new(FlussConnection::connect("localhost:9123").await?)?;
+/// session.sql("CREATE TABLE users (id INT PRIMARY KEY NOT ENFORCED, name STRING)").await?;
+/// session.sql("INSERT INTO users VALUES (1, 'Ada')").await?.row_count().await?;
+/// let batches = session.sql("SELECT * FROM users").await?.collect_batches().await?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct FlussSession {
+    context: SessionContext,
+    connection: FlussConnection,
+    pub(super) access: Access,
+    /// The statements named by SQL's `PREPARE`.
+    pub(super) prepared: Arc<Mutex<HashMap<String, Prepare>>>,
+}
+
+/// Sets up a [`FlussSession`].
+#[derive(Debug)]
+#[must_use]
+pub struct FlussSessionBuilder {
+    connection: FlussConnection,
+    config: SessionConfig,
+    runtime: Option<Arc<RuntimeEnv>>,
+    access: Access,
+}
+
+impl FlussSessionBuilder {
+    /// DataFusion's settings. The default catalog becomes `fluss`, and so does the default
+    /// database unless `config` names one in that catalog. `information_schema` is turned on.
+    pub fn config(mut self, config: SessionConfig) -> Self {
+        self.config = config;
+        self
+    }
+
+    /// The memory pool, disk manager and object stores, which sessions can share.
+    pub fn runtime(mut self, runtime: Arc<RuntimeEnv>) -> Self {
+        self.runtime = Some(runtime);
+        self
+    }
+
+    /// Whether to refuse every write and all DDL. Off by default.
+    pub fn read_only(mut self, read_only: bool) -> Self {
+        self.access.read_only = read_only;
+        self
+    }
+
+    /// Whether statements may reach files, URLs and other clusters, and change the settings of
+    /// the runtime. On by default.
+    pub fn external_access(mut self, allowed: bool) -> Self {
+        self.access.external = allowed;
+        self
+    }
+
+    /// Makes the session, without connecting.
+    pub fn build(self) -> Result<FlussSession> {
+        let Self { connection, mut config, runtime, access } = self;
+        if config.options().catalog.default_catalog != FLUSS {
+            config = config.with_default_catalog_and_schema(FLUSS, FLUSS);
+        }
+        let config =
+            config.with_create_default_catalog_and_schema(false).with_information_schema(true);
+        let mut context = SessionContext::new_with_config_rt(config, runtime.unwrap_or_default());
+        if access.external {
+            context = context.enable_url_table();
+        }
+        crate::install(&context, &connection)?;
+        Ok(FlussSession { context, connection, access, prepared: Arc::default() })
+    }
+}
+
+impl FlussSession {
+    /// A session with default settings.
+    pub fn new(connection: FlussConnection) -> Result<Self> {
+        Self::builder(connection).build()
+    }
+
+    /// Starts setting up a session.
+    pub fn builder(connection: FlussConnection) -> FlussSessionBuilder {
+        let access = Access { read_only: false, external: true };
+        FlussSessionBuilder { connection, config: SessionConfig::new(), runtime: None, access }
+    }
+
+    /// DataFusion's context, to register functions and tables in. Statements run on it directly
+    /// bypass the session's DDL and its rules of access.
+    pub fn context(&self) -> &SessionContext {
+        &self.context
+    }
+
+    /// The connection behind the catalog `fluss`.
+    pub fn connection(&self) -> &FlussConnection {
+        &self.connection
+    }
+
+    /// Plans exactly one statement, and changes nothing.
+    pub async fn prepare(&self, sql: &str) -> Result<Statement> {
+        let action = Box::pin(self.plan(&self.context.state(), sql)).await?;
+        Statement::new(self.clone(), action)
+    }
+
+    /// Plans and starts exactly one statement. A write runs only as its output is read.
+    pub async fn sql(&self, sql: &str) -> Result<Output> {
+        let state = self.context.state();
+        let statement = Statement::new(self.clone(), Box::pin(self.plan(&state, sql)).await?)?;
+        Box::pin(statement.execute_in(&state, Vec::new())).await
+    }
+}
+
+impl fmt::Debug for FlussSession {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FlussSession")
+            .field("connection", &self.connection)
+            .field("access", &self.access)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,96 @@
+//! Answering Flink's `SHOW` statements.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, StringArray};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::execution::SessionState;
+
+use super::command::{Name, Show};
+use super::ddl::partition_values;
+use super::table_spec::TableSpec;
+use super::{FLUSS, FlussSession, Output, StatementKind};
+use crate::error::{Error, Result};
+
+impl Show {
+    pub(super) fn schema(&self) -> SchemaRef {
+        let name = match self {
+            Self::Catalogs | Self::CurrentCatalog => "catalog_name",
+            Self::Databases | Self::CurrentDatabase => "database_name",
+            Self::Tables { .. } => "table_name",
+            Self::Partitions { .. } => "partition_name",
+            Self::Create(_) => "definition",
+        };
+        Arc::new(Schema::new(vec![Field::new(name, DataType::Utf8, false)]))
+    }
+}
+
+impl FlussSession {
+    pub(super) async fn show(&self, state: &SessionState, show: &Show) -> Result<Output> {
+        let (connection, defaults) = (self.connection(), &state.config_options().catalog);
+        let mut rows = match show {
+            Show::Catalogs => self.context().catalog_names(),
+            Show::CurrentCatalog => vec![defaults.default_catalog.clone()],
+            Show::CurrentDatabase => vec![defaults.default_schema.clone()],
+            Show::Databases if defaults.default_catalog == FLUSS => connection.databases().await?,
+            Show::Databases => self
+                .context()
+                .catalog(&defaults.default_catalog)
+                .map(|catalog| catalog.schema_names())
+                .unwrap_or_default(),
+            Show::Tables { database } => {
+                let database = self.find_database(database).await?;
+                let mut names = connection.tables(&database).await?;
+                // The catalog adds views and external tables, but cannot report a failure.
+                let schema =
+                    self.context().catalog(FLUSS).and_then(|catalog| catalog.schema(&database));
+                names.extend(schema.map(|schema| schema.table_names()).unwrap_or_default());
+                names
+            }
+            Show::Partitions { table, filter } => {
+                let table = connection.find_table(table).await?;
+                let wanted = partition_values(&table, filter)?;
+                let mut names = Vec::new();
+                for partition in connection.partitions(&table).await? {
+                    if wanted
+                        .iter()
+                        .zip(&partition.values)
+                        .all(|(wanted, value)| wanted.as_ref().is_none_or(|wanted| wanted == value))
+                    {
+                        let pairs = table.definition.partition_keys.iter().zip(&partition.values);
+                        names.push(
+                            pairs
+                                .map(|(key, value)| format!("{key}={value}"))
+                                .collect::<Vec<_>>()
+                                .join("/"),
+                        );
+                    }
+                }
+                names
+            }
+            Show::Create(name) => vec![self.definition(name).await?],
+        };
+        rows.sort();
+        rows.dedup();
+        let batch = RecordBatch::try_new(show.schema(), vec![Arc::new(StringArray::from(rows))])?;
+        Ok(Output::of(StatementKind::Query, batch))
+    }
+
+    async fn definition(&self, name: &Name) -> Result<String> {
+        let Name { exact, folded } = name;
+        // Only views and external tables carry their text.
+        let provider = self.context().table_provider(folded.clone()).await;
+        if let Some(text) =
+            provider.as_ref().ok().and_then(|provider| provider.get_table_definition())
+        {
+            return Ok(text.to_owned());
+        }
+        match self.connection().find_table(exact).await {
+            Ok(table) => Ok(TableSpec::of(&table.definition).to_sql(&table.name)),
+            Err(_) if provider.is_ok() && folded.table() == exact.table => Err(Error::invalid(
+                format!("{exact} is not a stored Fluss table: DESCRIBE shows its columns"),
+            )),
+            Err(error) => Err(error),
+        }
+    }
+}

@@ -1,0 +1,292 @@
+//! A table as DDL describes it: from there to Fluss's definition, and back to DDL.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::cursor::{quote_name, quote_text};
+use super::types;
+use crate::error::{Error, Result, did_you_mean};
+use crate::fluss::{Aggregate, Column, TableDefinition, TableName};
+
+const BUCKET_COUNT: &str = "bucket.num";
+const BUCKET_KEY: &str = "bucket.key";
+const AUTO_INCREMENT: &str = "auto-increment.fields";
+const FUNCTIONS: &str = "sum product max min last_value last_value_ignore_nulls first_value \
+                         first_value_ignore_nulls listagg string_agg bool_and bool_or rbm32 rbm64";
+
+/// Prefixes of properties that a server adds to its answers, and refuses in a new table.
+const SERVER_OWNED: [&str; 5] = [
+    "table.datalake.paimon.",
+    "table.datalake.iceberg.",
+    "table.datalake.lance.",
+    "table.datalake.hudi.",
+    "table.kv.value-layout-version",
+];
+
+#[derive(Clone, Default)]
+pub(super) struct TableSpec {
+    pub(super) columns: Vec<Column>,
+    pub(super) primary_key: Vec<String>,
+    pub(super) partition_keys: Vec<String>,
+    pub(super) options: BTreeMap<String, String>,
+    pub(super) comment: Option<String>,
+}
+
+/// The position of the column called `name`, or of the only one so called but for case.
+pub(super) fn position<'a>(name: &str, columns: impl Iterator<Item = &'a String>) -> Result<usize> {
+    let columns: Vec<_> = columns.map(String::as_str).collect();
+    let mut alike =
+        columns.iter().enumerate().filter(|(_, column)| column.eq_ignore_ascii_case(name));
+    match (columns.iter().position(|column| *column == name), alike.next(), alike.next()) {
+        (Some(index), ..) | (None, Some((index, _)), None) => Ok(index),
+        _ => Err(Error::invalid(format!(
+            "there is no column '{name}'.{}",
+            did_you_mean(name, columns.iter().copied())
+        ))),
+    }
+}
+
+/// Refuses to alter an option that stands for part of the table's shape. The server would store
+/// it as a custom property, and change nothing.
+pub(super) fn check_alterable(key: &str) -> Result<()> {
+    if key.starts_with("bucket.") || key.starts_with("fields.") || key == AUTO_INCREMENT {
+        return Err(Error::unsupported(format!(
+            "'{key}' is fixed when a table is created: copy the table with CREATE TABLE ... WITH (...) AS SELECT"
+        )));
+    }
+    Ok(())
+}
+
+impl TableSpec {
+    pub(super) fn of(table: &TableDefinition) -> Self {
+        let mut options = table.custom_properties.clone();
+        options.extend(table.properties.clone());
+        options.retain(|key, _| {
+            !key.starts_with("bucket.") && !SERVER_OWNED.iter().any(|owned| key.starts_with(owned))
+        });
+        options
+            .extend(table.bucket_count.map(|count| (BUCKET_COUNT.to_owned(), count.to_string())));
+        for (key, names) in
+            [(BUCKET_KEY, &table.bucket_keys), (AUTO_INCREMENT, &table.auto_increment)]
+        {
+            if !names.is_empty() {
+                options.insert(key.to_owned(), names.join(","));
+            }
+        }
+        let mut columns = table.columns.clone();
+        for column in &mut columns {
+            if let Some(Aggregate { function, parameters }) = column.aggregate.take() {
+                let (name, function) = (&column.name, function.to_lowercase());
+                options.extend(
+                    parameters
+                        .into_iter()
+                        .map(|(key, value)| (format!("fields.{name}.{function}.{key}"), value)),
+                );
+                options.insert(format!("fields.{name}.agg"), function);
+            }
+        }
+        let (primary_key, partition_keys) =
+            (table.primary_key.clone(), table.partition_keys.clone());
+        Self { columns, primary_key, partition_keys, options, comment: table.comment.clone() }
+    }
+
+    /// Adds what `LIKE model` brings. What this table says itself comes first.
+    pub(super) fn inherit(&mut self, mut model: Self, with_options: bool) {
+        model.columns.append(&mut self.columns);
+        self.columns = model.columns;
+        if self.primary_key.is_empty() {
+            self.primary_key = model.primary_key;
+        }
+        if self.partition_keys.is_empty() {
+            self.partition_keys = model.partition_keys;
+        }
+        if with_options {
+            model.options.append(&mut self.options);
+            self.options = model.options;
+        }
+    }
+
+    /// Reads the options as Fluss's Flink catalog does.
+    pub(super) fn into_definition(self) -> Result<TableDefinition> {
+        let Self { mut columns, primary_key, partition_keys, mut options, comment } = self;
+        if columns.is_empty() {
+            return Err(Error::invalid(
+                "a table needs columns: list them, or add AS SELECT or LIKE",
+            ));
+        }
+        let mut seen = HashSet::new();
+        if let Some(twice) = columns.iter().find(|column| !seen.insert(column.name.clone())) {
+            return Err(Error::invalid(format!(
+                "two columns are called '{}': rename one",
+                twice.name
+            )));
+        }
+        let listed = |clause: &str, names: Option<&String>| {
+            let names: Vec<_> = names
+                .iter()
+                .flat_map(|names| names.split(','))
+                .map(|name| name.trim().to_owned())
+                .collect();
+            resolve(clause, &names, &columns)
+        };
+        let mut table = TableDefinition {
+            primary_key: resolve("PRIMARY KEY", &primary_key, &columns)?,
+            partition_keys: resolve("PARTITIONED BY", &partition_keys, &columns)?,
+            bucket_keys: listed(BUCKET_KEY, options.remove(BUCKET_KEY).as_ref())?,
+            auto_increment: listed(AUTO_INCREMENT, options.get(AUTO_INCREMENT))?,
+            bucket_count: options.remove(BUCKET_COUNT).as_deref().map(bucket_count).transpose()?,
+            comment,
+            ..TableDefinition::default()
+        };
+        settle_keys(&mut table)?;
+        for column in &mut columns {
+            if table.primary_key.contains(&column.name) {
+                column.data_type = column.data_type.as_non_nullable();
+            }
+            column.aggregate = take_aggregate(&column.name, &mut options)?;
+        }
+        for (key, value) in options {
+            if key.starts_with("bucket.") {
+                let hint = did_you_mean(&key, [BUCKET_COUNT, BUCKET_KEY]);
+                return Err(Error::invalid(format!("unknown option '{key}'.{hint}")));
+            } else if let Some(name) =
+                key.strip_prefix("fields.").and_then(|key| key.strip_suffix(".agg"))
+            {
+                let hint = did_you_mean(name, columns.iter().map(|column| column.name.as_str()));
+                return Err(Error::invalid(format!(
+                    "option '{key}': there is no column '{name}'.{hint}"
+                )));
+            } else if key == "connector" && value != "fluss" {
+                return Err(Error::unsupported(format!(
+                    "the connector '{value}' is Flink's. A table here is a Fluss table; for files, use CREATE EXTERNAL TABLE."
+                )));
+            } else if key.starts_with("table.") {
+                table.properties.insert(key, value);
+            } else {
+                table.custom_properties.insert(key, value);
+            }
+        }
+        if columns.iter().any(|column| column.aggregate.is_some())
+            && !table.has_property("table.merge-engine", "aggregation")
+        {
+            return Err(Error::invalid(
+                "'fields.<column>.agg' needs 'table.merge-engine' = 'aggregation'",
+            ));
+        }
+        table.columns = columns;
+        Ok(table)
+    }
+
+    /// The statement that makes this table.
+    pub(super) fn to_sql(&self, name: &TableName) -> String {
+        let names = |names: &[String]| {
+            names.iter().map(|name| quote_name(name)).collect::<Vec<_>>().join(", ")
+        };
+        let comment = |before: &str, text: &Option<String>| {
+            text.as_deref()
+                .map(|text| format!("{before}COMMENT {}", quote_text(text)))
+                .unwrap_or_default()
+        };
+        let column = |c: &Column| {
+            format!(
+                "{} {}{}",
+                quote_name(&c.name),
+                types::render(&c.data_type),
+                comment(" ", &c.comment)
+            )
+        };
+        let mut elements: Vec<_> = self.columns.iter().map(column).collect();
+        if !self.primary_key.is_empty() {
+            elements.push(format!("PRIMARY KEY ({}) NOT ENFORCED", names(&self.primary_key)));
+        }
+        let (database, table) = (quote_name(&name.database), quote_name(&name.table));
+        let mut sql = format!(
+            "CREATE TABLE {database}.{table} (\n  {}\n){}",
+            elements.join(",\n  "),
+            comment("\n", &self.comment)
+        );
+        if !self.partition_keys.is_empty() {
+            sql += &format!("\nPARTITIONED BY ({})", names(&self.partition_keys));
+        }
+        let options: Vec<_> = self
+            .options
+            .iter()
+            .map(|(key, value)| format!("{} = {}", quote_text(key), quote_text(value)))
+            .collect();
+        if !options.is_empty() {
+            sql += &format!("\nWITH (\n  {}\n)", options.join(",\n  "));
+        }
+        sql
+    }
+}
+
+/// The columns that a clause names, in their own spelling.
+fn resolve(clause: &str, names: &[String], columns: &[Column]) -> Result<Vec<String>> {
+    let mut resolved = Vec::new();
+    for name in names {
+        let index = position(name, columns.iter().map(|column| &column.name))
+            .map_err(|e| e.context(clause))?;
+        let name = columns[index].name.clone();
+        if resolved.contains(&name) {
+            return Err(Error::invalid(format!("{clause}: column '{name}' is named twice")));
+        }
+        resolved.push(name);
+    }
+    Ok(resolved)
+}
+
+fn bucket_count(text: &str) -> Result<i32> {
+    let count = text.trim().parse::<i32>().ok().filter(|count| *count > 0);
+    count.ok_or_else(|| {
+        Error::invalid(format!("'{BUCKET_COUNT}' must be a whole number above 0, not '{text}'"))
+    })
+}
+
+/// Checks the three keys against each other, and fills in the default bucket key.
+fn settle_keys(table: &mut TableDefinition) -> Result<()> {
+    let TableDefinition { primary_key, partition_keys, bucket_keys, .. } = table;
+    if let Some(name) = bucket_keys.iter().find(|name| partition_keys.contains(name)) {
+        return Err(Error::invalid(format!(
+            "'{name}' is a partition key, so it cannot be in '{BUCKET_KEY}'"
+        )));
+    }
+    if primary_key.is_empty() {
+        return Ok(());
+    }
+    if let Some(name) =
+        partition_keys.iter().chain(bucket_keys.iter()).find(|name| !primary_key.contains(name))
+    {
+        return Err(Error::invalid(format!(
+            "'{name}' is a partition or bucket key, so it must be in the primary key"
+        )));
+    }
+    if bucket_keys.is_empty() {
+        bucket_keys
+            .extend(primary_key.iter().filter(|name| !partition_keys.contains(name)).cloned());
+    }
+    if bucket_keys.is_empty() {
+        return Err(Error::invalid("the primary key needs a column that is not a partition key"));
+    }
+    Ok(())
+}
+
+fn take_aggregate(
+    column: &str,
+    options: &mut BTreeMap<String, String>,
+) -> Result<Option<Aggregate>> {
+    let Some(function) = options.remove(&format!("fields.{column}.agg")) else { return Ok(None) };
+    let function = function.trim().to_lowercase().replace('-', "_");
+    if !FUNCTIONS.split(' ').any(|known| known == function) {
+        let hint = did_you_mean(&function, FUNCTIONS.split(' '));
+        return Err(Error::invalid(format!(
+            "column '{column}': unknown aggregation function '{function}'.{hint}"
+        )));
+    }
+    let prefix = format!("fields.{column}.{function}.");
+    let mut parameters = BTreeMap::new();
+    options.retain(|key, value| {
+        let parameter = key.strip_prefix(&prefix);
+        parameters.extend(parameter.map(|name| (name.to_owned(), value.clone())));
+        parameter.is_none()
+    });
+    Ok(Some(Aggregate { function, parameters }))
+}
