@@ -17,7 +17,7 @@ pub(super) fn describe(plan: &LogicalPlan) -> Result<Schema> {
         return Ok(Schema::empty());
     }
     let found = plan.get_parameter_fields()?;
-    let mut count = 0;
+    let mut count = 0_u16;
     for name in found.keys() {
         let number = name.strip_prefix('$').and_then(|number| number.parse::<u16>().ok());
         count = count.max(number.ok_or_else(|| {

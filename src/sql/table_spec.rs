@@ -14,12 +14,11 @@ const FUNCTIONS: &str = "sum product max min last_value last_value_ignore_nulls 
                          first_value_ignore_nulls listagg string_agg bool_and bool_or rbm32 rbm64";
 
 /// Prefixes of properties that a server adds to its answers, and refuses in a new table.
-const SERVER_OWNED: [&str; 5] = [
+const SERVER_OWNED: [&str; 4] = [
     "table.datalake.paimon.",
     "table.datalake.iceberg.",
     "table.datalake.lance.",
     "table.datalake.hudi.",
-    "table.kv.value-layout-version",
 ];
 
 #[derive(Clone, Default)]
