@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use datafusion::common::TableReference;
-use datafusion::config::ConfigOptions;
+use datafusion::common::config::ConfigOptions;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::command::{Change, Command, CreateTable, Ddl, IfExists, Name, PartitionSpec, Show};

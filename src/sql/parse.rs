@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::config::ConfigOptions;
+use datafusion::common::config::ConfigOptions;
 use datafusion::sql::parser::{CopyToSource, DFParserBuilder, Statement as Ast};
 use datafusion::sql::sqlparser::ast::{Ident, ObjectName, TableFactor, Visit, Visitor};
 use datafusion::sql::sqlparser::dialect::{Dialect, dialect_from_str};
