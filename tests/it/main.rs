@@ -1,0 +1,18 @@
+//! Tests against real Fluss servers. They share one binary, because each binary costs a link.
+
+mod cache;
+mod cli;
+mod embedding;
+mod faults;
+mod files;
+mod log_tables;
+mod partitions;
+mod primary_keys;
+mod pushdown;
+mod security;
+mod slt;
+mod streams;
+mod support;
+mod tiering;
+mod types;
+mod writes;
