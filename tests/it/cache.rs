@@ -1,0 +1,81 @@
+//! The cache of decoded columns saves bytes, and never serves a stale row.
+
+use std::fs;
+
+use datafusion_fluss::local::Server;
+
+use crate::support::{Db, cluster_builder, files_below};
+
+const SUM: &str = "SELECT sum(id) FROM t";
+
+#[tokio::test]
+async fn repeated_query_fetches_only_what_is_new() {
+    let db = Db::new().await;
+    db.run("CREATE TABLE t AS SELECT value AS id FROM generate_series(1, 2000)").await;
+    let (_, first) = db.measure(SUM, "bytes_fetched").await;
+    assert_eq!(db.measure(SUM, "bytes_fetched").await, (vec!["2001000".to_owned()], 0));
+    assert_eq!(db.measure(SUM, "rows_from_cache").await.1, 2000);
+    db.reconnect(&[]).await.run("INSERT INTO t VALUES (7)").await;
+    let (rows, bytes) = db.measure(SUM, "bytes_fetched").await;
+    assert_eq!(rows, ["2001007"]);
+    assert!(bytes > 0 && bytes < first / 2, "{bytes} of {first}");
+
+    let uncached = db.reconnect(&[("client.scanner.cache.memory-size", "0")]).await;
+    uncached.run(SUM).await;
+    assert_eq!(uncached.measure(SUM, "rows_from_cache").await.1, 0);
+}
+
+#[tokio::test]
+async fn changes_by_another_client_are_seen() {
+    for key in ["", "PRIMARY KEY NOT ENFORCED"] {
+        let reader = Db::new().await;
+        let writer = reader.reconnect(&[]).await;
+        let create = format!("CREATE TABLE t (id INT {key})");
+        for (change, rows) in [
+            (format!("{create}; INSERT INTO t VALUES (1), (2)"), &["1", "2"][..]),
+            (format!("DROP TABLE t; {create}; INSERT INTO t VALUES (3), (4)"), &["3", "4"][..]),
+            ("INSERT INTO t VALUES (5)".to_owned(), &["3", "4", "5"][..]),
+            ("ALTER TABLE t ADD n INT".to_owned(), &["3|NULL", "4|NULL", "5|NULL"][..]),
+        ] {
+            writer.run(&change).await;
+            for _ in ["fetched", "cached"] {
+                reader.check("SELECT * FROM t", rows).await;
+            }
+        }
+        if !key.is_empty() {
+            writer.run("UPDATE t SET n = 1 WHERE id = 3; DELETE FROM t WHERE id = 4").await;
+            reader.check("SELECT * FROM t", &["3|1", "5|NULL"]).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn recreated_partition_is_read_afresh() {
+    let db = Db::new().await;
+    db.run("CREATE TABLE t (id INT, p STRING) PARTITIONED BY (p); INSERT INTO t VALUES (1, 'a')")
+        .await;
+    db.check(SUM, &["1"]).await;
+    let other = db.reconnect(&[]).await;
+    other.run("ALTER TABLE t DROP PARTITION (p = 'a'); INSERT INTO t VALUES (2, 'a')").await;
+    db.check(SUM, &["2"]).await;
+}
+
+#[tokio::test]
+async fn offsets_reused_after_a_crash_are_read_afresh() {
+    let cluster = cluster_builder().start().unwrap();
+    let db = Db::on(&cluster, &[("client.request-timeout", "60s")]).await;
+    db.run("CREATE TABLE t (id INT); INSERT INTO t VALUES (1), (2)").await;
+    db.check(SUM, &["3"]).await;
+
+    // The crash loses all that was written.
+    cluster.kill(Server::Tablet(0)).unwrap();
+    let mut segments = files_below(cluster.dir());
+    segments.retain(|file| file.ends_with(format!("{:020}.log", 0)));
+    segments.retain(|file| file.iter().any(|part| part == db.name.as_str()));
+    assert_eq!(segments.len(), 1);
+    fs::write(&segments[0], "").unwrap();
+    cluster.restart(Server::Tablet(0)).unwrap();
+
+    db.reconnect(&[]).await.run("INSERT INTO t VALUES (10), (20)").await;
+    db.check(SUM, &["30"]).await;
+}
