@@ -28,6 +28,8 @@ fn value(kind: &str, bytes: Vec<u8>) -> Result<ScalarValue> {
         "time" => DataType::Time64(TimeUnit::Microsecond),
         "timestamp" => DataType::Timestamp(TimeUnit::Microsecond, None),
         "instant" => DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into())),
+        "timestamp_ns" => DataType::Timestamp(TimeUnit::Nanosecond, None),
+        "instant_ns" => DataType::Timestamp(TimeUnit::Nanosecond, Some("+00:00".into())),
         "decimal" => decimal(&String::from_utf8_lossy(&bytes))?,
         _ => return Err(invalid(format!("'{kind}' is not a kind of value"))),
     };
