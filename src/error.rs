@@ -89,9 +89,12 @@ impl Error {
         None
     }
 
-    /// Puts the thing that failed in front of the message.
+    /// Puts the thing that failed in front of the message, unless it stands there already.
     pub(crate) fn context(mut self, thing: impl Display) -> Self {
-        self.message = format!("{thing}: {}", self.message);
+        let prefix = format!("{thing}: ");
+        if !self.message.starts_with(&prefix) {
+            self.message.insert_str(0, &prefix);
+        }
         self
     }
 

@@ -144,6 +144,15 @@ fn float<T: Copy + LowerExp + Into<f64>>(value: T) -> String {
     format!("{sign}{whole}_{:0<1}{suffix}", fraction.trim_end_matches('0'))
 }
 
+/// The values that name the partition of `row`. `arrays` holds the partition key's columns.
+pub(super) fn of_row(table: &super::TableInfo, arrays: &[ArrayRef], row: usize) -> Result<Vec<String>> {
+    let value = |(&index, array): (&usize, &ArrayRef)| {
+        let column = &table.columns()[index];
+        format_value(&column.data_type, array, row).map_err(|e| e.context(format_args!("column '{}'", column.name)))
+    };
+    table.partition_key.iter().zip(arrays).map(value).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use fluss_rs::metadata::DataTypes as T;

@@ -1,0 +1,5 @@
+//! Positions that outlive a process.
+
+mod positions;
+
+pub use self::positions::Checkpoint;

@@ -1,0 +1,100 @@
+//! Where a read stands in each of its splits, in a form that can be stored.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::source::Split;
+
+const VERSION: u32 = 1;
+
+/// The positions of a [`ChangeStream`](crate::ChangeStream), from which a later read can go on.
+///
+/// Store it with serde, or as the JSON that it displays as and parses from. It holds no password,
+/// and every later release reads it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Stored", into = "Stored")]
+pub struct Checkpoint {
+    pub(crate) splits: Vec<Split>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    version: u32,
+    splits: Vec<Split>,
+}
+
+#[derive(Deserialize)]
+struct Versioned {
+    version: u32,
+}
+
+fn check_version(version: u32) -> Result<()> {
+    match version {
+        VERSION => Ok(()),
+        _ => Err(Error::unsupported(format!("the checkpoint has format {version}, and this release reads format {VERSION}"))),
+    }
+}
+
+impl From<Checkpoint> for Stored {
+    fn from(checkpoint: Checkpoint) -> Self {
+        Self { version: VERSION, splits: checkpoint.splits }
+    }
+}
+
+impl TryFrom<Stored> for Checkpoint {
+    type Error = Error;
+
+    fn try_from(Stored { version, splits }: Stored) -> Result<Self> {
+        check_version(version)?;
+        let mut seen = std::collections::HashSet::new();
+        match splits.iter().find(|split| !seen.insert(&split.id) || !split.is_sound()) {
+            Some(split) => Err(Error::corrupt(format!("its position in {} is impossible", split.id))),
+            None => Ok(Self { splits }),
+        }
+    }
+}
+
+impl fmt::Display for Checkpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&serde_json::to_string(self).map_err(|_| fmt::Error)?)
+    }
+}
+
+impl FromStr for Checkpoint {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let damaged = |e| Error::corrupt(format!("the checkpoint is damaged: {e}"));
+        check_version(serde_json::from_str::<Versioned>(text).map_err(damaged)?.version)?;
+        serde_json::from_str(text).map_err(damaged)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::source::{End, Position};
+
+    const FORMAT_1: &str = include_str!("../../tests/fixtures/checkpoint/positions-v1.json");
+
+    #[test]
+    fn format_1_stays_readable() {
+        let checkpoint: Checkpoint = FORMAT_1.parse().unwrap();
+        let shown: Vec<_> = checkpoint.splits.iter().map(Split::to_string).collect();
+        assert_eq!(shown[..3], ["0:120..", "eu/1:snapshot 4+90..100", "2:0..7"]);
+        assert_eq!(checkpoint.splits[3].position, Position::Time { from: 5, millis: 1000 });
+        assert_eq!(checkpoint.splits[3].end, End::Time(2000));
+        assert_eq!(checkpoint.to_string().parse::<Checkpoint>().unwrap(), checkpoint);
+    }
+
+    #[test]
+    fn later_format_and_damage_are_told_apart() {
+        let kind = |text: &str| text.parse::<Checkpoint>().unwrap_err().kind();
+        assert_eq!(kind(r#"{"version":2,"other":[]}"#), crate::ErrorKind::Unsupported);
+        assert_eq!(kind(&FORMAT_1.replace("120", "-2")), crate::ErrorKind::Corrupt);
+        (0..FORMAT_1.trim_end().len()).for_each(|cut| assert_eq!(kind(&FORMAT_1[..cut]), crate::ErrorKind::Corrupt));
+    }
+}

@@ -1,0 +1,208 @@
+//! What a table is: its name, columns, keys and properties, and the JSON that servers use for it.
+//!
+//! `fluss-rs` has a descriptor of its own, but it drops aggregation functions, and one unknown
+//! type fails it without the column's name. Only its types are used here.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use fluss_rs::metadata::{JsonSerde, reassign_field_ids};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::type_mapper::FlussType;
+use crate::error::{Error, Result};
+
+/// A table's database and name, spelled exactly.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct TableName {
+    pub(crate) database: String,
+    pub(crate) table: String,
+}
+
+impl TableName {
+    pub(crate) fn new(database: impl Into<String>, table: impl Into<String>) -> Self {
+        Self { database: database.into(), table: table.into() }
+    }
+
+    /// Parses `database.table`, or `table` in `default_database`. Fluss names hold no dots.
+    pub(crate) fn parse(text: &str, default_database: &str) -> Result<Self> {
+        let parts: Vec<_> = text.split('.').map(|part| part.trim().trim_matches(['"', '`'])).collect();
+        match parts[..] {
+            [table] if !table.is_empty() => Ok(Self::new(default_database, table)),
+            [database, table] | ["fluss", database, table] if !database.is_empty() && !table.is_empty() => {
+                Ok(Self::new(database, table))
+            }
+            _ => Err(Error::invalid(format!("'{text}' is not a table name of the form database.table"))),
+        }
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.database, self.table)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Column {
+    pub(crate) name: String,
+    pub(crate) data_type: FlussType,
+    pub(crate) comment: Option<String>,
+    pub(crate) aggregate: Option<Aggregate>,
+}
+
+/// How the aggregation merge engine combines a column's values.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Aggregate {
+    #[serde(rename = "type")]
+    pub(crate) function: String,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) parameters: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct TableDefinition {
+    pub(crate) columns: Vec<Column>,
+    pub(crate) primary_key: Vec<String>,
+    pub(crate) auto_increment: Vec<String>,
+    pub(crate) partition_keys: Vec<String>,
+    pub(crate) bucket_keys: Vec<String>,
+    /// `None` leaves the count to the server.
+    pub(crate) bucket_count: Option<i32>,
+    /// The `table.*` properties, which the server acts on.
+    pub(crate) properties: BTreeMap<String, String>,
+    /// Any other properties, which it only stores.
+    pub(crate) custom_properties: BTreeMap<String, String>,
+    pub(crate) comment: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct TableJson {
+    schema: SchemaJson,
+    comment: Option<String>,
+    #[serde(default)]
+    partition_key: Vec<String>,
+    #[serde(default)]
+    bucket_key: Vec<String>,
+    bucket_count: Option<i32>,
+    #[serde(default)]
+    properties: BTreeMap<String, String>,
+    #[serde(default)]
+    custom_properties: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+struct SchemaJson {
+    columns: Vec<ColumnJson>,
+    #[serde(default)]
+    primary_key: Vec<String>,
+    #[serde(default)]
+    auto_increment_column: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct ColumnJson {
+    name: String,
+    data_type: Value,
+    comment: Option<String>,
+    agg_function: Option<Aggregate>,
+}
+
+impl ColumnJson {
+    fn into_column(self) -> Result<Column> {
+        let Self { name, data_type, comment, agg_function } = self;
+        match FlussType::deserialize_json(&data_type) {
+            Ok(data_type) => Ok(Column { name, data_type, comment, aggregate: agg_function }),
+            Err(_) => Err(Error::unsupported(format!(
+                "column '{name}' has a type that this version cannot read: {data_type}"
+            ))),
+        }
+    }
+}
+
+fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T> {
+    serde_json::from_slice(json).map_err(|e| Error::corrupt(format!("its definition is malformed: {e}")))
+}
+
+/// The columns of one version of a table's schema.
+pub(super) fn columns_from_json(schema: &[u8]) -> Result<Vec<Column>> {
+    parse::<SchemaJson>(schema)?.columns.into_iter().map(ColumnJson::into_column).collect()
+}
+
+pub(super) fn type_to_json(data_type: &FlussType) -> Result<Value> {
+    data_type.serialize_json().map_err(Error::invalid)
+}
+
+impl TableDefinition {
+    pub(super) fn from_json(json: &[u8]) -> Result<Self> {
+        let table: TableJson = parse(json)?;
+        Ok(Self {
+            columns: table.schema.columns.into_iter().map(ColumnJson::into_column).collect::<Result<_>>()?,
+            primary_key: table.schema.primary_key,
+            auto_increment: table.schema.auto_increment_column,
+            partition_keys: table.partition_key,
+            bucket_keys: table.bucket_key,
+            bucket_count: table.bucket_count,
+            properties: table.properties,
+            custom_properties: table.custom_properties,
+            comment: table.comment,
+        })
+    }
+
+    pub(super) fn to_json(&self) -> Result<Vec<u8>> {
+        // Columns and the fields of their ROW types draw their ids from one counter.
+        let mut last_id = -1;
+        let mut columns = Vec::new();
+        for column in &self.columns {
+            last_id += 1;
+            let mut json = json!({"name": column.name, "id": last_id});
+            json["data_type"] = type_to_json(&reassign_field_ids(&column.data_type, &mut last_id))?;
+            if let Some(comment) = &column.comment {
+                json["comment"] = json!(comment);
+            }
+            if let Some(aggregate) = &column.aggregate {
+                json["agg_function"] = json!(aggregate);
+            }
+            columns.push(json);
+        }
+        let mut table = json!({
+            "version": 1,
+            "schema": {"version": 1, "columns": columns, "highest_field_id": last_id},
+            "partition_key": self.partition_keys,
+            "bucket_key": self.bucket_keys,
+            "properties": self.properties,
+            "custom_properties": self.custom_properties,
+        });
+        if !self.primary_key.is_empty() {
+            table["schema"]["primary_key"] = json!(self.primary_key);
+        }
+        if !self.auto_increment.is_empty() {
+            table["schema"]["auto_increment_column"] = json!(self.auto_increment);
+        }
+        if let Some(count) = self.bucket_count {
+            table["bucket_count"] = json!(count);
+        }
+        if let Some(comment) = &self.comment {
+            table["comment"] = json!(comment);
+        }
+        Ok(table.to_string().into_bytes())
+    }
+
+    /// Whether the property `key` has `value`, in any case.
+    pub(crate) fn has_property(&self, key: &str, value: &str) -> bool {
+        self.properties.get(key).is_some_and(|actual| actual.eq_ignore_ascii_case(value))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn unknown_type_names_its_column() {
+        let json = br#"{"schema":{"columns":[{"name":"shape","data_type":{"type":"GEOMETRY"}}]}}"#;
+        let message = TableDefinition::from_json(json).unwrap_err().to_string();
+        assert!(message.contains("'shape'") && message.contains("GEOMETRY"), "{message}");
+    }
+}

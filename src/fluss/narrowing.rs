@@ -1,0 +1,87 @@
+//! What a query's predicates say about the partitions, buckets and offsets that it can need.
+//!
+//! Narrowing only leaves out what cannot match. The predicates are still applied to every row.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, UInt32Array};
+
+use super::layout::Layout;
+use super::partition_name;
+use super::table_info::TableInfo;
+use crate::source::{Bounds, Predicate};
+
+/// The most combinations of values that are worked through.
+const MAX_COMBINATIONS: usize = 100_000;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Narrowing {
+    /// Conditions that every row must meet.
+    pub(crate) conditions: Vec<Arc<dyn Predicate>>,
+    /// For some table columns, the only values that they can have: distinct, and not NULL.
+    pub(crate) values: BTreeMap<usize, ArrayRef>,
+    pub(crate) buckets: Option<BTreeSet<i32>>,
+    pub(crate) offsets: Range<i64>,
+    /// Commit times, in milliseconds since 1970.
+    pub(crate) times: Range<i64>,
+    /// Whether nothing is wanted but the number of rows.
+    pub(crate) count_only: bool,
+}
+
+impl Default for Narrowing {
+    fn default() -> Self {
+        let all = i64::MIN..i64::MAX;
+        Self { conditions: Vec::new(), values: BTreeMap::new(), buckets: None, offsets: all.clone(), times: all, count_only: false }
+    }
+}
+
+impl Narrowing {
+    /// Every combination of the values that `columns` can have, one array for each column.
+    pub(crate) fn combinations(&self, columns: &[usize]) -> Option<Vec<ArrayRef>> {
+        let choices: Vec<_> = columns.iter().map(|column| self.values.get(column)).collect::<Option<_>>()?;
+        let total = choices.iter().try_fold(1_usize, |total, values| total.checked_mul(values.len()));
+        let total = total.filter(|total| *total <= MAX_COMBINATIONS && !columns.is_empty())?;
+        let mut stride = 1;
+        let spread = |values: &&ArrayRef| {
+            let picks = UInt32Array::from_iter_values((0..total).map(|row| (row / stride % values.len()) as u32));
+            stride *= values.len();
+            arrow::compute::take(values, &picks, None).ok()
+        };
+        choices.iter().map(spread).collect()
+    }
+
+    /// The buckets, out of `count`, that can hold a match. `None` stands for all.
+    pub(super) fn buckets(&self, table: &TableInfo, count: i32) -> Option<BTreeSet<i32>> {
+        let keyed = self.combinations(&table.bucket_key).and_then(|keys| {
+            let bucket = table.bucketing(&keys).ok()?;
+            Some((0..keys[0].len()).map(|row| bucket(row, count)).collect::<BTreeSet<_>>())
+        });
+        match (keyed, &self.buckets) {
+            (Some(keyed), Some(named)) => Some(&keyed & named),
+            (keyed, named) => keyed.or_else(|| named.clone()),
+        }
+    }
+
+    /// Whether the partition with these `values`, as its name spells them, can hold a match.
+    pub(super) fn keeps_partition(&self, table: &TableInfo, layout: &Layout, values: &[String]) -> bool {
+        let typed = |column: &usize| {
+            let column = layout.table_column(*column)?;
+            let text = values.get(table.partition_key.iter().position(|key| *key == column)?)?;
+            partition_name::parse_value(&table.columns()[column].data_type, text)
+        };
+        self.conditions.iter().all(|condition| {
+            let known: Vec<_> = condition.columns().iter().map(typed).collect();
+            match known.iter().cloned().collect::<Option<Vec<_>>>() {
+                // A condition that fails here will fail, and say so, on the partition's rows.
+                Some(all) => !matches!(condition.evaluate(all, 1), Ok(Some(mask)) if mask.true_count() == 0),
+                None if known.iter().all(Option::is_none) => true,
+                None => {
+                    let bounds = |value: Option<ArrayRef>| value.map(|value| Bounds { min: Arc::clone(&value), max: value });
+                    condition.may_match(&known.into_iter().map(bounds).collect::<Vec<_>>())
+                }
+            }
+        })
+    }
+}

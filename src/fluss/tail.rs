@@ -1,0 +1,135 @@
+//! The log after a snapshot, reduced to the last change of each key.
+//!
+//! Only keys are held, never rows. If even the keys exceed the memory allowed, they are taken in
+//! classes by their hash, one pass over the log for each class.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use arrow::array::BooleanBufferBuilder;
+use hashbrown::{DefaultHashBuilder, HashTable};
+
+use super::log::{Expiry, Fetcher, LogStream};
+use super::row::KeyFormat;
+use crate::error::Result;
+use crate::source::{End, Position, Rows, SplitId};
+
+/// One of `of` disjoint parts of all keys.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Class {
+    pub(super) index: u64,
+    pub(super) of: u64,
+}
+
+/// The keys of one class that the tail changes.
+#[derive(Default)]
+pub(super) struct Changed {
+    hasher: DefaultHashBuilder,
+    entries: HashTable<Entry>,
+    /// The keys, one after the other.
+    keys: Vec<u8>,
+}
+
+struct Entry {
+    start: usize,
+    end: usize,
+    /// The last change of the key, counted from the tail's start.
+    last: usize,
+}
+
+impl Changed {
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn contains(&self, key: &[u8]) -> bool {
+        self.entries.find(self.hasher.hash_one(key), |entry| self.keys[entry.start..entry.end] == *key).is_some()
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.entries.allocation_size() + self.keys.capacity()
+    }
+
+    /// Forgets the keys. The hash function stays, and with it the classes.
+    pub(super) fn clear(&mut self) {
+        (self.entries, self.keys) = Default::default();
+    }
+
+    /// Reads the keys of `class` from the tail of `rows`, and sets in `live` the bit of each
+    /// record that is its key's current row. False if `fits` refuses the memory for that.
+    pub(super) async fn read(
+        &mut self,
+        keys: &Arc<Fetcher>,
+        id: &Arc<SplitId>,
+        rows: Rows,
+        class: Class,
+        live: &mut BooleanBufferBuilder,
+        mut fits: impl FnMut(usize) -> bool,
+    ) -> Result<bool> {
+        let table = keys.table();
+        let key = table.stored_key();
+        let columns = sorted(&key);
+        let mut log = stream(keys, id, rows);
+        while let Some(run) = log.next(|_| true).await? {
+            let records = run.records(&columns)?;
+            let arrays = key.iter().map(|&column| records.column(column)).collect::<Result<Vec<_>>>()?;
+            let encoded = table.encode_key(KeyFormat::Compacted, &key, &arrays)?;
+            let kinds = records.kinds()?;
+            let length = (run.offsets.end - rows.log_from) as usize;
+            live.append_n(length.saturating_sub(live.len()), false);
+            for (row, offset) in records.offsets().into_iter().enumerate() {
+                let at = (offset - rows.log_from) as usize;
+                let key = encoded.value(row);
+                let hash = self.hasher.hash_one(key);
+                // The table uses the lowest and the highest bits of the hash.
+                if (hash >> 32) % class.of != class.index {
+                    continue;
+                }
+                if let Some(earlier) = self.insert(hash, key, at) {
+                    live.set_bit(earlier, false);
+                }
+                live.set_bit(at, kinds.as_ref().is_none_or(|kinds| kinds[row].adds()));
+            }
+            if !fits(self.bytes() + live.len() / 8) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Notes a change of `key`, and gives the place of the one before it.
+    fn insert(&mut self, hash: u64, key: &[u8], at: usize) -> Option<usize> {
+        let Self { hasher, entries, keys } = self;
+        if let Some(entry) = entries.find_mut(hash, |entry| keys[entry.start..entry.end] == *key) {
+            return Some(std::mem::replace(&mut entry.last, at));
+        }
+        let entry = Entry { start: keys.len(), end: keys.len() + key.len(), last: at };
+        keys.extend_from_slice(key);
+        entries.insert_unique(hash, entry, |entry| hasher.hash_one(&keys[entry.start..entry.end]));
+        None
+    }
+}
+
+/// Whether the tail holds nothing but `+I` records, each of which brings a key that was absent.
+pub(super) async fn only_inserts(keys: &Arc<Fetcher>, id: &Arc<SplitId>, rows: Rows) -> Result<bool> {
+    let mut log = stream(keys, id, rows);
+    while let Some(run) = log.next(|_| true).await? {
+        if run.records(&[])?.kinds()?.is_some() {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// The tail itself. Skipping any of it would give wrong rows.
+pub(super) fn stream(fetcher: &Arc<Fetcher>, id: &Arc<SplitId>, rows: Rows) -> LogStream {
+    LogStream::new(fetcher, id, Position::Offset(rows.log_from), End::Offset(rows.log_to), Expiry::Fail)
+}
+
+pub(super) fn sorted(columns: &[usize]) -> Vec<usize> {
+    let mut columns = columns.to_vec();
+    columns.sort_unstable();
+    columns.dedup();
+    columns
+}
