@@ -1,0 +1,103 @@
+//! Who may call: passwords and tokens.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+use subtle::{Choice, ConstantTimeEq};
+use tonic::Status;
+use tonic::metadata::MetadataMap;
+
+use super::status::Answer;
+use crate::error::{Error, Result};
+
+/// The `authorization` header of a call.
+pub(super) enum Presented<'a> {
+    Basic(&'a str),
+    Bearer(&'a str),
+    Nothing,
+}
+
+impl<'a> Presented<'a> {
+    pub(super) fn read(headers: &'a MetadataMap) -> Self {
+        let header = headers.get("authorization").and_then(|value| value.to_str().ok());
+        match header.and_then(|header| header.split_once(' ')) {
+            Some((scheme, text)) if scheme.eq_ignore_ascii_case("basic") => {
+                Self::Basic(text.trim())
+            }
+            Some((scheme, text)) if scheme.eq_ignore_ascii_case("bearer") => {
+                Self::Bearer(text.trim())
+            }
+            _ => Self::Nothing,
+        }
+    }
+}
+
+/// The secrets that open the server. With none, everybody may call.
+#[derive(Default)]
+pub(super) struct Credentials {
+    pub(super) passwords: Vec<(String, String)>,
+    pub(super) tokens: Vec<String>,
+}
+
+impl Credentials {
+    pub(super) fn is_empty(&self) -> bool {
+        self.passwords.is_empty() && self.tokens.is_empty()
+    }
+
+    /// Refuses secrets that protect nothing, or that no client could send.
+    pub(super) fn validate(&self) -> Result<()> {
+        for (user, password) in &self.passwords {
+            if user.is_empty() || user.contains(':') {
+                return Err(Error::invalid("a user name must not be empty or contain ':'"));
+            }
+            if password.is_empty() {
+                return Err(Error::invalid(format!("the password of user '{user}' is empty")));
+            }
+        }
+        if self.tokens.iter().any(|t| t.is_empty() || !t.bytes().all(|b| b.is_ascii_graphic())) {
+            return Err(Error::invalid(
+                "a token must be printable ASCII with no spaces, and not empty",
+            ));
+        }
+        Ok(())
+    }
+
+    /// A number that tells the caller from those who hold other secrets.
+    pub(super) fn check(&self, presented: &Presented<'_>) -> Answer<usize> {
+        if self.is_empty() {
+            return Ok(0);
+        }
+        match presented {
+            Presented::Basic(encoded) => {
+                // Go's client leaves the padding out.
+                let given =
+                    STANDARD_NO_PAD.decode(encoded.trim_end_matches('=')).unwrap_or_default();
+                let known =
+                    self.passwords.iter().map(|(user, password)| format!("{user}:{password}"));
+                find(&given, known)
+                    .ok_or_else(|| Status::unauthenticated("wrong user name or password"))
+            }
+            Presented::Bearer(token) => find(token.as_bytes(), self.tokens.iter())
+                .map(|index| self.passwords.len() + index)
+                .ok_or_else(|| Status::unauthenticated("wrong token")),
+            Presented::Nothing => Err(Status::unauthenticated(
+                "this server needs authentication: give a user name and password, or a bearer token",
+            )),
+        }
+    }
+}
+
+/// The position of `given` among the secrets, in a time that depends on its own length only.
+fn find(given: &[u8], known: impl Iterator<Item = impl AsRef<str>>) -> Option<usize> {
+    let mut found = None;
+    for (index, secret) in known.enumerate() {
+        let secret = secret.as_ref().as_bytes();
+        let mut same: Choice = given.len().ct_eq(&secret.len());
+        for (a, b) in given.iter().zip(secret.iter().cycle()) {
+            same &= a.ct_eq(b);
+        }
+        if bool::from(same) {
+            found = Some(index);
+        }
+    }
+    found
+}

@@ -1,0 +1,249 @@
+//! Running work within the server's limits: slots, tickets, cancellation and shutdown.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::{RecordBatch, UInt64Array};
+use arrow::datatypes::{DataType, Field, Schema};
+use arrow_flight::sql::{Any, ProstMessageExt, TicketStatementQuery};
+use arrow_flight::{FlightData, FlightEndpoint, FlightInfo, Ticket};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt, future};
+use prost::Message;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+
+use super::encode::{Encoder, schema_bytes};
+use super::sessions::{Client, random_id};
+use super::status::{Answer, internal, malformed};
+use crate::error::Result;
+
+/// How long a planned query waits for its client to fetch it.
+const TICKET_LIFE: Duration = Duration::from_secs(60);
+
+/// The tickets of statements that have already run carry their whole result.
+const DONE: &str = "done";
+const COUNT: &str = "count:";
+
+pub(super) type Replies<T> = BoxStream<'static, Answer<T>>;
+
+/// The rows of a query.
+pub(super) struct Rows {
+    pub(super) schema: Arc<Schema>,
+    pub(super) batches: BoxStream<'static, Result<RecordBatch>>,
+    pub(super) unbounded: bool,
+}
+
+impl From<RecordBatch> for Rows {
+    fn from(batch: RecordBatch) -> Self {
+        Self {
+            schema: batch.schema(),
+            batches: stream::iter([Ok(batch)]).boxed(),
+            unbounded: false,
+        }
+    }
+}
+
+/// A session's hold on a query that waits or runs.
+pub(super) struct Query {
+    cancel: CancellationToken,
+    fetch: Option<oneshot::Sender<Reader>>,
+}
+
+struct Reader {
+    messages: mpsc::Sender<FlightData>,
+    outcome: oneshot::Sender<Answer<()>>,
+}
+
+/// Takes a query off its session's list, however its task ends.
+struct Listed {
+    client: Client,
+    id: String,
+}
+
+impl Drop for Listed {
+    fn drop(&mut self) {
+        self.client.session.queries.lock().remove(&self.id);
+    }
+}
+
+/// The two stages of a shutdown.
+#[derive(Clone, Default)]
+pub(super) struct Shutdown {
+    pub(super) begun: CancellationToken,
+    pub(super) overdue: CancellationToken,
+}
+
+impl Shutdown {
+    /// Runs `work` until the shutdown ends it: at once if it would never end by itself.
+    pub(super) async fn bound<T>(
+        &self,
+        unbounded: bool,
+        work: impl Future<Output = Answer<T>>,
+    ) -> Answer<T> {
+        let stop = if unbounded { &self.begun } else { &self.overdue };
+        tokio::select! {
+            biased;
+            () = stop.cancelled() => Err(Status::unavailable("the server is shutting down")),
+            outcome = work => outcome,
+        }
+    }
+}
+
+/// The limit on statements that run at once.
+pub(super) struct Slots {
+    free: Arc<Semaphore>,
+    limit: usize,
+}
+
+impl Slots {
+    pub(super) fn new(limit: usize) -> Self {
+        Self { free: Arc::new(Semaphore::new(limit.min(Semaphore::MAX_PERMITS))), limit }
+    }
+
+    pub(super) fn take(&self) -> Answer<OwnedSemaphorePermit> {
+        Arc::clone(&self.free).try_acquire_owned().map_err(|_| {
+            Status::resource_exhausted(format!(
+                "the server is at its limit of {} concurrent queries: try again later, or raise \
+                 --max-queries",
+                self.limit
+            ))
+        })
+    }
+}
+
+/// Keeps `rows` for the client to fetch once, and describes them.
+///
+/// A task of its own drives the query, so that it can be stopped while its client is not reading.
+pub(super) fn offer(
+    client: &Client,
+    rows: Rows,
+    slot: OwnedSemaphorePermit,
+    shutdown: Shutdown,
+) -> Answer<FlightInfo> {
+    let id = random_id();
+    let info = describe(&rows.schema, &id)?;
+    let cancel = client.session.closed.child_token();
+    let (fetch, fetched) = oneshot::channel::<Reader>();
+    let query = Query { cancel: cancel.clone(), fetch: Some(fetch) };
+    client.session.queries.lock().insert(id.clone(), query);
+    let listed = Listed { client: client.clone(), id };
+    tokio::spawn(async move {
+        let reader = tokio::select! {
+            biased;
+            reader = fetched => reader.ok(),
+            () = cancel.cancelled() => None,
+            () = listed.client.link.closed.cancelled() => None,
+            () = tokio::time::sleep(TICKET_LIFE) => None,
+        };
+        let Some(reader) = reader else { return };
+        let outcome = tokio::select! {
+            biased;
+            () = cancel.cancelled() => Err(cancelled()),
+            () = reader.messages.closed() => Err(cancelled()),
+            outcome = shutdown.bound(rows.unbounded, send(rows, &reader.messages)) => outcome,
+        };
+        // A client that has seen the end of one query can count on the slot for its next.
+        drop((slot, listed));
+        let _ = reader.outcome.send(outcome);
+    });
+    Ok(info)
+}
+
+async fn send(mut rows: Rows, messages: &mpsc::Sender<FlightData>) -> Answer<()> {
+    let mut encoder = Encoder::new(&rows.schema);
+    let header = encoder.header();
+    messages.send(header).await.map_err(|_| cancelled())?;
+    while let Some(batch) = rows.batches.try_next().await? {
+        encoder.push(&batch).map_err(internal)?;
+        while let Some(message) = encoder.next_message().map_err(internal)? {
+            messages.send(message).await.map_err(|_| cancelled())?;
+        }
+        // Empty batches that are always ready must not keep a cancellation from being seen.
+        tokio::task::coop::consume_budget().await;
+    }
+    Ok(())
+}
+
+fn cancelled() -> Status {
+    Status::cancelled("the query was cancelled")
+}
+
+/// Describes the result of a command that has run.
+pub(super) fn done() -> Answer<FlightInfo> {
+    describe(&Schema::empty(), DONE)
+}
+
+/// Describes the result of a write that has run.
+pub(super) fn written(count: i64) -> Answer<FlightInfo> {
+    // ADBC shows `total_records` as the number of rows affected.
+    Ok(describe(&count_schema(), &format!("{COUNT}{count}"))?.with_total_records(count))
+}
+
+fn count_schema() -> Schema {
+    Schema::new(vec![Field::new("count", DataType::UInt64, false)])
+}
+
+fn describe(schema: &Schema, id: &str) -> Answer<FlightInfo> {
+    let handle = TicketStatementQuery { statement_handle: id.to_owned().into() };
+    let endpoint = FlightEndpoint::new().with_ticket(Ticket::new(handle.as_any().encode_to_vec()));
+    let info = FlightInfo { schema: schema_bytes(schema)?, ..FlightInfo::new() };
+    Ok(info.with_endpoint(endpoint).with_ordered(true))
+}
+
+fn id_of(ticket: &Ticket) -> Answer<String> {
+    let any = Any::decode(ticket.ticket.clone()).map_err(malformed)?;
+    let handle = any.unpack::<TicketStatementQuery>().map_err(malformed)?;
+    let handle = handle.ok_or_else(|| malformed("the ticket is not one from GetFlightInfo"))?;
+    Ok(String::from_utf8_lossy(&handle.statement_handle).into_owned())
+}
+
+/// The result that a ticket stands for.
+pub(super) fn fetch(client: &Client, ticket: &Ticket) -> Answer<Replies<FlightData>> {
+    let id = id_of(ticket)?;
+    if id == DONE {
+        return Ok(stream::iter([Ok(Encoder::new(&Schema::empty()).header())]).boxed());
+    }
+    if let Some(count) = id.strip_prefix(COUNT) {
+        let count = UInt64Array::from(vec![count.parse::<u64>().map_err(malformed)?]);
+        let batch = RecordBatch::try_new(Arc::new(count_schema()), vec![Arc::new(count)])
+            .map_err(internal)?;
+        let mut encoder = Encoder::new(batch.schema_ref());
+        encoder.push(&batch).map_err(internal)?;
+        let row = encoder.next_message().map_err(internal)?;
+        return Ok(
+            stream::iter([Some(encoder.header()), row].into_iter().flatten().map(Ok)).boxed()
+        );
+    }
+    let (messages, received) = mpsc::channel(2);
+    let (outcome, ended) = oneshot::channel();
+    let fetch = client.session.queries.lock().get_mut(&id).and_then(|query| query.fetch.take());
+    if fetch.is_none_or(|fetch| fetch.send(Reader { messages, outcome }).is_err()) {
+        return Err(Status::not_found(format!(
+            "the ticket is unknown, used or cancelled: it works once, in the session that got it, \
+             within {} s. Run the query again.",
+            TICKET_LIFE.as_secs()
+        )));
+    }
+    // Only an outcome ends the result well: a task that died must not look like the last row.
+    let end = stream::once(ended).filter_map(|outcome| {
+        let outcome = outcome.unwrap_or_else(|_| Err(internal("the query ended unexpectedly")));
+        future::ready(outcome.err().map(Err))
+    });
+    Ok(ReceiverStream::new(received).map(Ok).chain(end).boxed())
+}
+
+/// Stops the query that `info` describes, and tells whether it was still waiting or running.
+pub(super) fn cancel(client: &Client, info: &FlightInfo) -> Answer<bool> {
+    let mut found = false;
+    for ticket in info.endpoint.iter().filter_map(|endpoint| endpoint.ticket.as_ref()) {
+        let id = id_of(ticket)?;
+        if let Some(query) = client.session.queries.lock().get(&id) {
+            query.cancel.cancel();
+            found = true;
+        }
+    }
+    Ok(found)
+}

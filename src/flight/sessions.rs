@@ -1,0 +1,203 @@
+//! Which session a call belongs to, and how long sessions live.
+//!
+//! A call names its session by the token from a handshake, or else by a cookie. One that does
+//! neither gets the session of its connection, which ends with that connection.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use tonic::metadata::MetadataMap;
+use tonic::{Request, Response, Status};
+use uuid::Uuid;
+
+use super::auth::{Credentials, Presented};
+use super::link::Link;
+use super::queries::Query;
+use super::statements::PreparedStatements;
+use super::status::{Answer, internal};
+use crate::error::Result;
+use crate::sql::FlussSession;
+
+const COOKIE: &str = "arrow_flight_session_id";
+
+/// Starts the ids that a handshake issues. Only these stand in for a password.
+const TOKEN_PREFIX: &str = "fluss-session-";
+
+/// A name that nobody can guess.
+pub(super) fn random_id() -> String {
+    Uuid::new_v4().simple().to_string()
+}
+
+/// All that the server keeps for one client.
+pub(super) struct Session {
+    id: String,
+    pub(super) sql: FlussSession,
+    pub(super) prepared: PreparedStatements,
+    pub(super) queries: Mutex<HashMap<String, Query>>,
+    pub(super) closed: CancellationToken,
+    usage: Mutex<Usage>,
+}
+
+struct Usage {
+    at: Instant,
+    /// Cancelled when the connection of the last call closes.
+    disconnected: CancellationToken,
+    /// Whether the client knows the id, and so can come back on another connection.
+    named: bool,
+}
+
+/// A session in use. It cannot expire while one of these exists.
+#[derive(Clone)]
+pub(super) struct Client {
+    pub(super) session: Arc<Session>,
+    pub(super) link: Link,
+}
+
+impl Client {
+    fn new(session: Arc<Session>, link: Link, named: bool) -> Self {
+        {
+            let mut usage = session.usage.lock();
+            usage.disconnected = link.closed.clone();
+            usage.named |= named;
+        }
+        Self { session, link }
+    }
+
+    /// A response that tells the client how to name its session.
+    pub(super) fn respond<T>(&self, message: T) -> Answer<Response<T>> {
+        let id = &self.session.id;
+        let (name, value) = if id.starts_with(TOKEN_PREFIX) {
+            ("authorization", format!("Bearer {id}"))
+        } else {
+            ("set-cookie", format!("{COOKIE}={id}"))
+        };
+        let mut response = Response::new(message);
+        response.metadata_mut().insert(name, value.parse().map_err(internal)?);
+        Ok(response)
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.session.usage.lock().at = Instant::now();
+    }
+}
+
+/// Every open session.
+pub(super) struct Sessions {
+    pub(super) credentials: Credentials,
+    pub(super) make: Box<dyn Fn() -> Result<FlussSession> + Send + Sync>,
+    pub(super) limit: usize,
+    pub(super) timeout: Duration,
+    pub(super) open: Mutex<HashMap<String, Arc<Session>>>,
+}
+
+impl Sessions {
+    /// Trades a user name and password for a new session.
+    pub(super) fn handshake<T>(&self, request: &Request<T>) -> Answer<Client> {
+        let presented = Presented::read(request.metadata());
+        if !matches!(presented, Presented::Basic(_)) {
+            return self.client(request);
+        }
+        self.credentials.check(&presented)?;
+        let link = Link::of(request)?;
+        let session = self.create(format!("{TOKEN_PREFIX}{}", random_id()), &link)?;
+        Ok(Client::new(session, link, true))
+    }
+
+    /// Authenticates a call and finds its session.
+    pub(super) fn client<T>(&self, request: &Request<T>) -> Answer<Client> {
+        let link = Link::of(request)?;
+        let presented = Presented::read(request.metadata());
+        if let Presented::Bearer(token) = presented
+            && token.starts_with(TOKEN_PREFIX)
+        {
+            return Ok(Client::new(self.find(token)?, link, true));
+        }
+        let caller = self.credentials.check(&presented)?;
+        if let Some(id) = cookie(request.metadata()) {
+            return Ok(Client::new(self.find(id)?, link, true));
+        }
+        let session = {
+            let mut ids = link.sessions.lock();
+            // The client hears once that its session is gone, rather than run on other settings.
+            let session = match ids.remove(&caller) {
+                Some(id) => self.find(&id)?,
+                None => self.create(random_id(), &link)?,
+            };
+            ids.insert(caller, session.id.clone());
+            session
+        };
+        Ok(Client::new(session, link, false))
+    }
+
+    fn find(&self, id: &str) -> Answer<Arc<Session>> {
+        self.open.lock().get(id).cloned().ok_or_else(|| {
+            Status::unauthenticated(
+                "the session has expired or was closed, and its settings, views and prepared \
+                 statements are gone: connect again",
+            )
+        })
+    }
+
+    fn create(&self, id: String, link: &Link) -> Answer<Arc<Session>> {
+        let usage = Usage { at: Instant::now(), disconnected: link.closed.clone(), named: false };
+        let session = Arc::new(Session {
+            id: id.clone(),
+            sql: (self.make)()?,
+            prepared: PreparedStatements::new(),
+            queries: Mutex::default(),
+            closed: CancellationToken::new(),
+            usage: Mutex::new(usage),
+        });
+        self.expire();
+        let mut open = self.open.lock();
+        if open.len() >= self.limit {
+            // Most clients leave without closing their session.
+            let abandoned = open.values().filter_map(|session| {
+                let usage = session.usage.lock();
+                usage.disconnected.is_cancelled().then(|| (usage.at, session.id.clone()))
+            });
+            let Some((_, oldest)) = abandoned.min() else {
+                return Err(Status::resource_exhausted(format!(
+                    "the server is at its limit of {} sessions: close a connection, or raise \
+                     --max-sessions",
+                    self.limit
+                )));
+            };
+            open.remove(&oldest);
+        }
+        open.insert(id, Arc::clone(&session));
+        Ok(session)
+    }
+
+    /// Ends a session and its queries.
+    pub(super) fn close(&self, client: &Client) {
+        client.link.sessions.lock().retain(|_, id| *id != client.session.id);
+        self.open.lock().remove(&client.session.id);
+        client.session.closed.cancel();
+    }
+
+    /// Forgets the sessions that have been idle too long, or that no call can reach any more.
+    pub(super) fn expire(&self) {
+        self.open.lock().retain(|_, session| {
+            let in_use = Arc::strong_count(session) > 1;
+            let usage = session.usage.lock();
+            let reachable = usage.named || !usage.disconnected.is_cancelled();
+            in_use || (reachable && usage.at.elapsed() < self.timeout)
+        });
+    }
+}
+
+fn cookie(headers: &MetadataMap) -> Option<&str> {
+    headers
+        .get_all("cookie")
+        .into_iter()
+        .filter_map(|header| header.to_str().ok())
+        .flat_map(|header| header.split(';'))
+        .find_map(|pair| pair.trim().strip_prefix(COOKIE)?.strip_prefix('='))
+        .map(|id| id.trim_matches('"'))
+}
