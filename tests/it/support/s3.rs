@@ -17,7 +17,8 @@ pub const ACCESS_KEY: &str = "test-access";
 pub const SECRET_KEY: &str = "test-secret";
 
 const SERVER: &str = "org.gaul:s3proxy:2.6.0:jar:jar-with-dependencies";
-const PLUGIN: &str = "org.apache.fluss:fluss-fs-s3:0.9.1-incubating";
+/// The release of Fluss and of its S3 plugin, which is known to obey the STS endpoint's option.
+const FLUSS: &str = "0.9.1-incubating";
 
 /// Runs a command until the shell's input closes, as it does however this process ends, and then
 /// deletes the directory in `$0`.
@@ -84,11 +85,13 @@ impl S3 {
     /// Makes a cluster keep its snapshots and tiered segments under `s3://fluss/remote`.
     ///
     /// Fluss's requests for temporary credentials come here too, instead of going to AWS, and are
-    /// refused. So a client needs the keys.
+    /// refused. So a client needs the keys. The cluster's release is fixed to match the plugin.
     pub fn configure(&self, cluster: LocalClusterBuilder) -> LocalClusterBuilder {
         let keys_only = "org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider";
+        let plugin = format!("org.apache.fluss:fluss-fs-s3:{FLUSS}");
         cluster
-            .jar(maven_jars(&[PLUGIN]).unwrap().remove(0))
+            .version(FLUSS)
+            .jar(maven_jars(&[plugin.as_str()]).unwrap().remove(0))
             .config("remote.data.dir", format!("s3://{BUCKET}/remote"))
             .config("s3.endpoint", self.endpoint())
             .config("s3.assumed.role.sts.endpoint", self.endpoint())
@@ -98,6 +101,9 @@ impl S3 {
             .config("s3.path-style-access", "true")
             .config("s3.aws.credentials.provider", keys_only)
             .config("s3.change.detection.mode", "none")
+            // Otherwise Hadoop follows each upload by deleting the markers of all folders above
+            // it, and S3Proxy stalls when asked to delete a folder that holds files.
+            .config("s3.directory.marker.retention", "keep")
             .config("s3.buffer.dir", self.dir.path().join("buffer").display().to_string())
     }
 }
