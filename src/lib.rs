@@ -47,6 +47,8 @@ mod checkpoint;
 pub mod cli;
 mod error;
 mod exec;
+#[cfg(feature = "flight")]
+pub mod flight;
 mod fluss;
 #[cfg(feature = "local")]
 pub mod local;

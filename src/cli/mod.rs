@@ -8,6 +8,8 @@ mod local;
 mod printer;
 mod progress;
 mod script;
+#[cfg(feature = "flight")]
+mod serve;
 mod shell;
 mod signals;
 mod stores;
@@ -47,6 +49,9 @@ enum Command {
     Demo(demo::Args),
     /// Start, stop or inspect a one-node Fluss on this machine
     Local(local::Args),
+    /// Serve SQL over Arrow Flight SQL
+    #[cfg(feature = "flight")]
+    Serve(serve::Args),
     /// Print a completion script for a shell
     Completions {
         #[arg(value_enum)]
@@ -113,6 +118,8 @@ async fn dispatch(cli: Cli, matches: &ArgMatches) -> Flow {
     match subcommand {
         Command::Demo(args) => demo::run(&args, &shell, &global).await?,
         Command::Local(args) => local::run(&args, &global)?,
+        #[cfg(feature = "flight")]
+        Command::Serve(args) => serve::run(&args, &global).await?,
         Command::Completions { shell } => completions(shell)?,
     }
     Ok(())

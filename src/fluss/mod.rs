@@ -30,7 +30,7 @@ mod write;
 
 pub use self::connection::FlussConnection;
 pub(crate) use self::definition::{Aggregate, Column, TableDefinition, TableName};
-pub(crate) use self::layout::{Layout, Meta, Shape};
+pub(crate) use self::layout::{Meta, Shape};
 pub(crate) use self::lookup::Lookups;
 pub(crate) use self::offsets::OffsetKind;
 pub(crate) use self::narrowing::Narrowing;

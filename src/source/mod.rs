@@ -28,6 +28,7 @@ use futures::stream::BoxStream;
 
 pub(crate) use self::budget::{Budget, Permit};
 pub(crate) use self::context::{Bounds, Counter, Memory, Metrics, Predicate, Reservation, ScanContext};
+#[cfg(feature = "pulsar")]
 pub(crate) use self::cursor::parse_timestamp;
 pub use self::cursor::{Offsets, StartCursor, StopCursor};
 pub(crate) use self::feed::{DRAINED_AND_DROPPED, Event, discover, feed};

@@ -5,6 +5,7 @@ mod cli;
 mod embedding;
 mod faults;
 mod files;
+mod flight;
 mod log_tables;
 mod partitions;
 mod primary_keys;

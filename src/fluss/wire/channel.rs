@@ -97,7 +97,7 @@ impl Channel {
 
         let hello = ApiVersions { software: options.client_id.clone(), version: env!("CARGO_PKG_VERSION").to_owned() };
         let apis = channel.call(&hello, options.connect_timeout).await?.apis;
-        channel.versions.extend(apis.iter().filter_map(|api| Some((api.key.try_into().ok()?, api.max.try_into().ok()?))));
+        channel.versions.extend(apis.iter().filter_map(|api| Some((i16::try_from(api.key).ok()?, i16::try_from(api.max).ok()?))));
 
         if let Some((user, password)) = credentials {
             let token = format!("\0{user}\0{}", password.0).into();
