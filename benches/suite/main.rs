@@ -1,0 +1,140 @@
+//! The benchmark: `cargo bench --all-features --bench suite -- [SUITE…]`.
+//!
+//! Each suite prints one Markdown table. Data sets are made on first need and kept in
+//! `BENCH_DIR`, by default `datafusion-fluss/bench` in the user's cache directory. Peak memory is
+//! read from `/proc`, so those rows need Linux.
+
+#![recursion_limit = "256"]
+
+mod ballista;
+mod clients;
+mod data;
+#[allow(dead_code)] // Shared with the tests, which use the rest.
+#[path = "../../tests/it/support/peer.rs"]
+mod java;
+mod keys;
+mod measure;
+mod peers;
+#[allow(dead_code)] // Likewise.
+#[path = "../../tests/it/support/proxy.rs"]
+mod proxy;
+mod pulsar;
+mod queries;
+mod report;
+mod scale;
+mod scan;
+mod stream;
+mod tpch;
+mod write;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+const SUITES: [&str; 9] =
+    ["scan", "keys", "write", "tpch", "scale", "stream", "clients", "ballista", "pulsar"];
+
+const MEASUREMENTS: &str = "Names for --only:
+  scan      full, q6, memory, start
+  keys      scan, fluss-rs, java, memory, point, partition
+  write     append, upsert, flink, memory
+  tpch      log, pk, cached, range
+  scale     tenfold, buckets, partitions, batches, delay
+  stream    copy, delay
+  clients   python, flight, crowd
+  ballista  times, bytes";
+
+/// Measures datafusion-fluss beside its peers.
+#[derive(Parser)]
+#[command(after_help = MEASUREMENTS)]
+struct Bench {
+    /// The suites to run [default: all]
+    #[arg(value_parser = SUITES)]
+    suites: Vec<String>,
+
+    /// Timed runs after one warm-up; the median counts
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
+    runs: u16,
+
+    /// The TPC-H queries to run, such as 1,6 [default: all]
+    #[arg(long, value_delimiter = ',', value_parser = clap::value_parser!(i32).range(1..=22))]
+    queries: Vec<i32>,
+
+    /// The measurements to take within each suite [default: all]
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    only: Vec<String>,
+
+    /// Leave the clusters running
+    #[arg(long)]
+    keep: bool,
+
+    /// Write a chart of the TPC-H ratios to this SVG file
+    #[arg(long, value_name = "PATH")]
+    plot: Option<PathBuf>,
+
+    /// Run one statement, and print its rows and this process's peak memory
+    #[arg(long, hide = true, num_args = 3)]
+    child: Vec<String>,
+
+    /// Cargo passes this
+    #[arg(long = "bench", hide = true)]
+    _bench: bool,
+}
+
+impl Bench {
+    fn wants(&self, name: &str) -> bool {
+        self.only.is_empty() || self.only.iter().any(|only| only == name)
+    }
+
+    fn queries(&self) -> Vec<i32> {
+        (1..=22).filter(|query| self.queries.is_empty() || self.queries.contains(query)).collect()
+    }
+
+    async fn run(&self, suite: &str) -> Result {
+        match suite {
+            "scan" => Box::pin(scan::run(self)).await,
+            "keys" => Box::pin(keys::run(self)).await,
+            "write" => Box::pin(write::run(self)).await,
+            "tpch" => Box::pin(tpch::run(self)).await,
+            "scale" => Box::pin(scale::run(self)).await,
+            "stream" => Box::pin(stream::run(self)).await,
+            "clients" => Box::pin(clients::run(self)).await,
+            "ballista" => Box::pin(ballista::run(self)).await,
+            _ => Box::pin(pulsar::run(self)).await,
+        }
+    }
+}
+
+#[tokio::main]
+async fn main() -> Result<ExitCode> {
+    // `cargo test --all-targets` runs this with no arguments.
+    if std::env::args_os().len() == 1 {
+        return Ok(ExitCode::SUCCESS);
+    }
+    let bench = Bench::parse();
+    if let [servers, cache, sql] = bench.child.as_slice() {
+        measure::be_child(servers, cache, sql).await?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let mut status = ExitCode::SUCCESS;
+    for suite in SUITES {
+        if bench.suites.is_empty() || bench.suites.iter().any(|name| name == suite) {
+            report::heading(suite);
+            if let Err(error) = bench.run(suite).await {
+                println!("\nThe suite failed: {error}");
+                status = ExitCode::FAILURE;
+            }
+        }
+    }
+    if !bench.keep {
+        data::stop_cluster("main")?;
+        data::stop_cluster("keys")?;
+    }
+    Ok(status)
+}

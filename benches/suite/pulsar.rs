@@ -1,0 +1,57 @@
+//! A million JSON messages into Arrow, beside the official Python client.
+
+use std::process::Command;
+
+use crate::data::directory;
+use crate::measure::{NO_CACHE, expect, free_port, number, output, peak_memory, session};
+use crate::peers::{file, python};
+use crate::report::Target::Faster;
+use crate::report::{FLAT, sizes, times};
+use crate::{Bench, Result};
+
+const MESSAGES: u64 = 1_000_000;
+
+/// A broker that runs until this is dropped.
+struct Broker;
+
+impl Broker {
+    fn control(action: &str) -> Result<String> {
+        output(
+            Command::new("bash")
+                .arg(file("pulsar"))
+                .arg(action)
+                .env("PULSAR_DIR", directory()?.join("pulsar")),
+        )
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        let _ = Self::control("down");
+    }
+}
+
+pub async fn run(bench: &Bench) -> Result {
+    let _broker = Broker;
+    let url = Broker::control("up")?.trim().to_owned();
+    python(bench, "pulsar-load", &url)?;
+    let scan = |columns: &str, topic: &str| {
+        format!(
+            "SELECT {columns} FROM pulsar_scan('{topic}', service_url => '{url}', format => 'json', \
+             schema => 'id BIGINT, name STRING, price DOUBLE')"
+        )
+    };
+    // A session connects to Fluss only when a statement needs it, and these do not.
+    let servers = format!("127.0.0.1:{}", free_port()?);
+    let reader = session(&servers, NO_CACHE, "fluss")?;
+    let sum = number(&reader, &scan("sum(id)", "million")).await?;
+    expect("sum of ids", sum as u64, MESSAGES * (MESSAGES - 1) / 2)?;
+
+    let ours = bench.time_sql(&reader, &scan("*", "million"), MESSAGES).await;
+    let peer = python(bench, "pulsar", &url);
+    times("A million JSON messages", &ours, "pulsar-client and pyarrow", &peer, Faster(3.0));
+    let large = peak_memory(&servers, NO_CACHE, &scan("*", "million"), MESSAGES);
+    let small = peak_memory(&servers, NO_CACHE, &scan("*", "quarter"), MESSAGES / 4);
+    sizes("Its peak memory", &large, "a quarter of them", &small, FLAT);
+    Ok(())
+}

@@ -1,0 +1,158 @@
+//! The 22 TPC-H queries on live tables, beside Parquet files.
+
+use std::fmt::Write;
+use std::time::Instant;
+
+use datafusion::prelude::{ParquetReadOptions, SessionContext};
+use datafusion_fluss::FlussSession;
+
+use crate::data::{Cluster, LINEITEM, LOG, PK, TPCH};
+use crate::measure::{DEFAULT_CACHE, LARGE_CACHE, NO_CACHE, cells, count, fetched, session};
+use crate::report::Target::{AtMost, Unset};
+use crate::report::{sizes, times};
+use crate::{Bench, Result, queries};
+
+/// Name, database, cache size, and the target for the geometric mean.
+const VARIANTS: [(&str, &str, &str, f64); 3] =
+    [("log", LOG, NO_CACHE, 1.25), ("pk", PK, NO_CACHE, 2.5), ("cached", LOG, LARGE_CACHE, 0.7)];
+
+pub enum Engine {
+    Fluss(FlussSession),
+    Parquet(SessionContext),
+}
+
+impl Engine {
+    /// The median seconds of a query, planning included. Each run's answer is checked.
+    pub async fn time(&self, bench: &Bench, query: i32) -> Result<f64> {
+        let sql = queries::text(query)?;
+        let run = async || -> Result<f64> {
+            let began = Instant::now();
+            let batches = match self {
+                Self::Fluss(session) => session.sql(&sql).await?.collect_batches().await?,
+                Self::Parquet(context) => context.sql(&sql).await?.collect().await?,
+            };
+            let seconds = began.elapsed().as_secs_f64();
+            queries::check(query, &cells(&batches)?)?;
+            Ok(seconds)
+        };
+        bench.median(run).await
+    }
+}
+
+/// The times of one variant, by query. NaN stands for a failure.
+struct Series {
+    name: &'static str,
+    engine: Engine,
+    target: f64,
+    seconds: Vec<f64>,
+}
+
+pub async fn run(bench: &Bench) -> Result {
+    let cluster = Cluster::main()?;
+    let mut series = Vec::new();
+    for (name, database, cache, target) in VARIANTS {
+        if bench.wants(name) {
+            cluster.load_tpch(database, &TPCH).await?;
+            let engine = Engine::Fluss(session(&cluster.servers, cache, database)?);
+            series.push(Series { name, engine, target, seconds: Vec::new() });
+        }
+    }
+    if !series.is_empty() {
+        compare(bench, &mut series).await?;
+    }
+    if bench.wants("range") {
+        cluster.load_tpch(LOG, &[LINEITEM]).await?;
+        let range = "WHERE l_orderkey BETWEEN 2000001 AND 2060000";
+        let rows =
+            count(&cluster.session, &format!("SELECT * FROM {} {range}", LINEITEM.file().await?))
+                .await?;
+        // The default cache is too small for the table, so it cannot win by holding all of it.
+        let reader = session(&cluster.servers, DEFAULT_CACHE, LOG)?;
+        let sql = format!("SELECT * FROM lineitem {range}");
+        let first = fetched(&reader, &sql, rows).await;
+        let again = fetched(&reader, &sql, rows).await;
+        sizes(
+            "Bytes fetched for a 1% range, repeated",
+            &again,
+            "the first time",
+            &first,
+            AtMost(0.05),
+        );
+    }
+    Ok(())
+}
+
+async fn compare(bench: &Bench, series: &mut [Series]) -> Result {
+    let context = SessionContext::new();
+    for table in TPCH {
+        context
+            .register_parquet(table.name, table.parquet().await?, ParquetReadOptions::default())
+            .await?;
+    }
+    let (parquet, mut baseline) = (Engine::Parquet(context), Vec::new());
+    for query in bench.queries() {
+        let peer = parquet.time(bench, query).await;
+        for one in series.iter_mut() {
+            let ours = one.engine.time(bench, query).await;
+            let target = if one.name == "log" { AtMost(2.0) } else { Unset };
+            times(&format!("Q{query}, {}", one.name), &ours, "Parquet", &peer, target);
+            one.seconds.push(ours.unwrap_or(f64::NAN));
+        }
+        baseline.push(peer.unwrap_or(f64::NAN));
+    }
+    for one in series.iter() {
+        let (what, ours) = (format!("Geometric mean, {}", one.name), geometric_mean(&one.seconds));
+        times(&what, &ours, "Parquet", &geometric_mean(&baseline), AtMost(one.target));
+    }
+    if let Some(path) = &bench.plot {
+        std::fs::write(path, plot(&bench.queries(), series, &baseline)?)?;
+    }
+    Ok(())
+}
+
+pub fn geometric_mean(seconds: &[f64]) -> Result<f64> {
+    let mean = (seconds.iter().map(|time| time.ln()).sum::<f64>() / seconds.len() as f64).exp();
+    if mean.is_nan() { Err("a query failed".into()) } else { Ok(mean) }
+}
+
+/// A bar for each query and variant: its time as a multiple of Parquet's.
+fn plot(queries: &[i32], series: &[Series], baseline: &[f64]) -> Result<String> {
+    const COLOURS: [&str; 3] = ["#0072b2", "#e69f00", "#009e73"];
+    const FLOOR: f64 = 250.0;
+    let ratios = |one: &Series| -> Vec<f64> {
+        one.seconds.iter().zip(baseline).map(|(ours, parquet)| ours / parquet).collect()
+    };
+    let top = series.iter().flat_map(ratios).fold(1.0, f64::max).ceil();
+    let (unit, width) = (210.0 / top, (50 + 36 * queries.len()).max(480));
+    let mut svg = String::new();
+    writeln!(
+        svg,
+        r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="275" font-family="sans-serif" font-size="11">"#
+    )?;
+    writeln!(svg, r#"<rect width="100%" height="100%" fill="white"/>"#)?;
+    writeln!(svg, r#"<text x="40" y="20">TPC-H SF1: time ÷ Parquet's (lower is better)</text>"#)?;
+    for line in (0..=top as usize).step_by((top as usize).div_ceil(8)) {
+        let (y, colour) =
+            (FLOOR - unit * line as f64, if line == 1 { "black" } else { "lightgray" });
+        writeln!(
+            svg,
+            r#"<path d="M36 {y:.1}H{width}" stroke="{colour}"/><text x="10" y="{y:.1}">{line}×</text>"#
+        )?;
+    }
+    for (place, query) in queries.iter().enumerate() {
+        writeln!(svg, r#"<text x="{}" y="266">Q{query}</text>"#, 44 + 36 * place)?;
+    }
+    for (index, (one, colour)) in series.iter().zip(COLOURS).enumerate() {
+        writeln!(
+            svg,
+            r#"<text x="{}" y="20" fill="{colour}">■ {}</text>"#,
+            310 + 50 * index,
+            one.name
+        )?;
+        for (place, ratio) in ratios(one).into_iter().enumerate().filter(|bar| bar.1.is_finite()) {
+            let (x, height) = (42 + 36 * place + 9 * index, unit * ratio);
+            writeln!(svg, r#"<path d="M{x} {FLOOR}v-{height:.1}h8V{FLOOR}z" fill="{colour}"/>"#)?;
+        }
+    }
+    Ok(svg + "</svg>\n")
+}
