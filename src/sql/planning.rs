@@ -45,10 +45,26 @@ fn without_suffix(table: &str) -> &str {
     table.split_once('$').map_or(table, |(table, _)| table)
 }
 
+/// Whether `token` is a number that fits a DECIMAL, and would lose digits as the DOUBLE that
+/// DataFusion reads it as.
+fn outgrows_float(token: &Token) -> bool {
+    let Token::Number(text, _) = token else { return false };
+    let digits = |text: &str| text.replace('.', "").trim_matches('0').to_owned();
+    let is_plain = text.len() <= 40 && !text.contains(['e', 'E']) && text.parse::<u64>().is_err();
+    is_plain && text.parse::<f64>().is_ok_and(|float| digits(&float.to_string()) != digits(text))
+}
+
 impl FlussSession {
     pub(super) async fn plan(&self, state: &SessionState, sql: &str) -> Result<Action> {
         let config = state.config_options();
-        let (statement, create) = match parse(tokenize(sql, config)?, config)? {
+        let tokens = tokenize(sql, config)?;
+        let exact = tokens.iter().any(|token| outgrows_float(&token.token)).then(|| {
+            let mut state = state.clone();
+            state.config_mut().options_mut().sql_parser.parse_float_as_decimal = true;
+            state
+        });
+        let state = exact.as_ref().unwrap_or(state);
+        let (statement, create) = match parse(tokens, config)? {
             Parsed::Planned(statement, create) => (statement, create),
             Parsed::Command(command) => {
                 if matches!(command, Command::Ddl(_)) {

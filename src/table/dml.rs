@@ -6,12 +6,14 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{Result, ScalarValue, internal_err};
+use datafusion::common::{DFSchema, Result, ScalarValue, internal_err};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{DmlStatement, Expr, LogicalPlan, LogicalPlanBuilder, Projection, Values, WriteOp};
+use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
 use super::FlussTable;
 use super::target::{WriteTarget, is_omitted};
@@ -91,7 +93,15 @@ fn conform_literals(table: &TableInfo, uses: &[(usize, Expr)], mut rows: Values)
         }
         let column = &table.columns()[*column];
         for cell in rows.values.iter_mut().filter_map(|row| row.get_mut(index)) {
-            if let Expr::Literal(value, _) = uncast(cell) {
+            let value = match &*cell {
+                // An array, a map or a row is written as a call.
+                Expr::Cast(cast) if cast.field.data_type().is_nested() => {
+                    let simplifier = ExprSimplifier::new(SimplifyContext::default());
+                    simplifier.simplify(simplifier.coerce((*cast.expr).clone(), &DFSchema::empty())?)?
+                }
+                cell => uncast(cell).clone(),
+            };
+            if let Expr::Literal(value, _) = value {
                 let fitted = conform(&column.name, &column.data_type, &value.to_array()?)?;
                 *cell = Expr::Literal(ScalarValue::try_from_array(&fitted, 0)?, None);
             }

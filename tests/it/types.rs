@@ -136,7 +136,10 @@ async fn edge_values_survive_every_log_format_both_ways() {
         assert_eq!(read(&db, &format!("SELECT * FROM t{i}")).await, canonical(&rows), "{value}");
         db.run(&format!("CREATE TABLE u{i} LIKE t{i}; INSERT INTO u{i} SELECT * FROM t{i}")).await;
         let copied = db.peer().rows(&db.table(&format!("u{i}")));
-        assert_eq!(canonical(&copied), canonical(&rows), "{value}");
+        // Java's reader of INDEXED rows drops a BINARY's trailing zeros, whoever wrote them.
+        let original = db.peer().rows(&db.table(&format!("t{i}")));
+        let expected = if value == "INDEXED" { &original } else { &rows };
+        assert_eq!(canonical(&copied), canonical(expected), "{value}");
     }
 }
 

@@ -286,6 +286,9 @@ impl Pump {
         let mut runs: Vec<Run> = Vec::new();
         let (mut run_bytes, mut schema_id, first) = (0, None, self.position.offset());
         for batch in batches {
+            if self.is_done() {
+                break;
+            }
             let offset = self.position.offset();
             if batch.end <= offset && file.is_some() {
                 continue;
@@ -296,8 +299,6 @@ impl Pump {
             }
             if matches!(self.end, End::Time(millis) if batch.committed >= millis) {
                 self.end = End::Offset(offset);
-            }
-            if self.is_done() {
                 break;
             }
             if let Position::Time { millis, .. } = self.position

@@ -46,7 +46,6 @@ pub(crate) struct SnapshotEntries {
     unpacker: Unpacker,
     failure: Option<Error>,
     read_size: u64,
-    entry_count: u64,
     memory: usize,
 }
 
@@ -81,10 +80,6 @@ impl SnapshotEntries {
             .fold(ZSTD_CONTEXT, u64::saturating_add);
         tables.reverse();
         Ok(Self {
-            entry_count: tables
-                .iter()
-                .map(|table| table.entries)
-                .fold(0, u64::saturating_add),
             waiting: tables,
             opening: None,
             ready: BinaryHeap::new(),

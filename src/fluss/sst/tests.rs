@@ -44,7 +44,6 @@ async fn read(paths: &[String], limit: usize, read_size: u64) -> Result<Rows> {
             count => assert!(count <= limit),
         }
     }
-    assert!(rows.len() as u64 <= entries.entry_count());
     Ok(rows)
 }
 

@@ -1,0 +1,20 @@
+//! Runs the SQL examples of the manual. A block marked `sql,no_run` needs something from outside.
+
+use crate::support::Db;
+
+#[tokio::test]
+async fn sql_examples_run() {
+    let pages = [
+        include_str!("../../docs/reading.md"),
+        include_str!("../../docs/streams.md"),
+        include_str!("../../docs/writing.md"),
+    ];
+    for page in pages {
+        let db = Db::new().await;
+        let blocks: Vec<_> = page.split("```").filter_map(|block| block.strip_prefix("sql\n")).collect();
+        assert!(!blocks.is_empty());
+        for block in blocks {
+            db.run(&block.replace("'database' 'fluss'", &format!("'database' '{}'", db.name))).await;
+        }
+    }
+}
