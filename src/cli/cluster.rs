@@ -1,0 +1,114 @@
+//! `fluss-sql scheduler`, `fluss-sql executor`, and the flags that attach a session to them.
+
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use datafusion::execution::memory_pool::MemoryLimit;
+
+use super::args::Global;
+use super::console::{self, Flow};
+use super::signals;
+use crate::cluster::{Cluster, Executor, Scheduler};
+use crate::fluss::FlussConnection;
+use crate::sql::FlussSession;
+
+#[derive(Clone, clap::Args)]
+pub(super) struct ClientArgs {
+    /// Run queries on the Ballista cluster with this scheduler
+    #[arg(long, value_name = "df://HOST:PORT", value_parser = Cluster::new)]
+    scheduler: Option<Cluster>,
+
+    /// Let executors scan files too, which they must see under the same paths
+    #[arg(long, requires = "scheduler")]
+    shared_files: bool,
+}
+
+impl ClientArgs {
+    /// Attaches `session` to the scheduler, if one was named.
+    pub(super) fn attach(&self, session: FlussSession) -> FlussSession {
+        if let Some(cluster) = self.scheduler.clone() {
+            cluster.shared_files(self.shared_files).attach(session.context(), session.connection());
+        }
+        session
+    }
+}
+
+#[derive(clap::Args)]
+pub(super) struct SchedulerArgs {
+    /// Where to listen; port 0 picks a free one
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:50050")]
+    listen: String,
+
+    /// The name under which executors reach this machine [default: the host of --listen]
+    #[arg(long, value_name = "HOST")]
+    advertise: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub(super) struct ExecutorArgs {
+    /// The scheduler to work for
+    #[arg(long, value_name = "df://HOST:PORT", value_parser = Cluster::new)]
+    scheduler: Cluster,
+
+    /// Where to listen; port 0 picks a free one, and a second port is always picked
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:0")]
+    listen: String,
+
+    /// The name under which others reach this machine [default: the host of --listen]
+    #[arg(long, value_name = "HOST")]
+    advertise: Option<String>,
+
+    /// How many partitions to run at once [default: one for each core]
+    #[arg(long, value_name = "N")]
+    slots: Option<NonZeroUsize>,
+
+    /// Where shuffles and spills go [default: the temporary directory]
+    #[arg(long, value_name = "DIR")]
+    work_dir: Option<PathBuf>,
+}
+
+pub(super) async fn scheduler(args: &SchedulerArgs, global: &Global) -> Flow {
+    let connection = FlussConnection::new(global.client_options()?);
+    let mut scheduler = Scheduler::new(&connection).listen(&args.listen);
+    if let Some(host) = &args.advertise {
+        scheduler = scheduler.advertise(host);
+    }
+    let signal = signals::shutdown();
+    let outcome = tokio::select! {
+        outcome = Box::pin(scheduler.run(|address| announce("df", address))) => outcome,
+        () = signal => Ok(()),
+    };
+    connection.close().await;
+    Ok(outcome?)
+}
+
+pub(super) async fn executor(args: &ExecutorArgs, global: &Global) -> Flow {
+    let connection = FlussConnection::new(global.client_options()?);
+    let mut executor = Executor::new(&connection, &args.scheduler).listen(&args.listen);
+    if let Some(host) = &args.advertise {
+        executor = executor.advertise(host);
+    }
+    if let Some(slots) = args.slots {
+        executor = executor.slots(slots);
+    }
+    if let Some(dir) = &args.work_dir {
+        executor = executor.work_dir(dir);
+    }
+    if let MemoryLimit::Finite(bytes) = global.runtime_env()?.memory_pool.memory_limit() {
+        executor = executor.memory_limit(bytes);
+    }
+    let outcome = Box::pin(executor.run(|address| announce("grpc", address))).await;
+    connection.close().await;
+    Ok(outcome?)
+}
+
+fn announce(scheme: &str, address: SocketAddr) {
+    // A closed stdout is no reason to stop serving.
+    let _ = console::print(format!("Listening on {scheme}://{address}\n"));
+    if !address.ip().is_loopback() {
+        log::warn!(
+            "anyone who can reach {address} can run plans with the executors' rights: keep it on a private network"
+        );
+    }
+}

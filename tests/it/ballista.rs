@@ -1,0 +1,237 @@
+//! Queries on a scheduler and executors that are real processes.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Stdio};
+use std::sync::Arc;
+
+use ballista::prelude::{SessionConfigExt, SessionContextExt};
+use datafusion::execution::SessionStateBuilder;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_fluss::FlussTable;
+use datafusion_fluss::cluster::{Cluster, FlussLogicalCodec};
+use tempfile::TempDir;
+
+use crate::support::proxy::Proxy;
+use crate::support::{Db, cells, eventually, fluss_sql, free_ports, lines, take, within};
+
+/// A scheduler or an executor, which is killed when this is dropped.
+struct Process {
+    child: Child,
+    url: String,
+    _dir: TempDir,
+}
+
+impl Process {
+    async fn start(bootstrap: &str, args: &[&str]) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let mut command = fluss_sql();
+        command.args(["--bootstrap-servers", bootstrap]).args(args).env("TMPDIR", dir.path());
+        let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn().unwrap();
+        let stdout = BufReader::new(child.stdout.take().unwrap());
+        let mut process = Self { child, url: String::new(), _dir: dir };
+        let line = within(
+            "a process's address",
+            tokio::task::spawn_blocking(move || stdout.lines().next()),
+        )
+        .await;
+        let line = line.unwrap().expect("the process has ended").unwrap();
+        process.url = line.strip_prefix("Listening on ").unwrap().to_owned();
+        assert!(process.url.contains("://127.0.0.1:"), "{line}");
+        process
+    }
+
+    async fn scheduler(db: &Db) -> Self {
+        Self::start(&db.bootstrap(), &["scheduler", "--listen", "127.0.0.1:0"]).await
+    }
+
+    async fn executor(&self, bootstrap: &str) -> Self {
+        Self::start(bootstrap, &["executor", "--scheduler", &self.url, "--slots", "2"]).await
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// A log table `events` of the numbers to 3,000, in more buckets than two executors have slots.
+async fn events() -> Db {
+    let db = Db::new().await;
+    db.run(
+        "CREATE TABLE events (id BIGINT, k INT, note STRING) WITH ('bucket.num' = '7', 'bucket.key' = 'id');
+         INSERT INTO events SELECT value, CAST(value % 50 AS INT), 'note ' || value FROM generate_series(1, 3000)",
+    )
+    .await;
+    db
+}
+
+const TOTALS: &str = "SELECT count(id), sum(id), count(DISTINCT note) FROM events";
+const EXPECTED: [&str; 1] = ["3000|4501500|3000"];
+
+/// The same database through a new session that is attached to a scheduler.
+async fn attached(db: &Db, scheduler: &str) -> Db {
+    let remote = db.reconnect(&[]).await;
+    Cluster::new(scheduler).unwrap().attach(remote.session.context(), &remote.connection);
+    remote
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn cluster_answers_as_one_process_does() {
+    let db = events().await;
+    db.run(
+        "CREATE TABLE users (k INT, name STRING, PRIMARY KEY (k) NOT ENFORCED) WITH ('bucket.num' = '5');
+         INSERT INTO users SELECT CAST(value AS INT), 'old' FROM generate_series(10, 69);
+         CREATE TABLE days (id BIGINT, p STRING) PARTITIONED BY (p) WITH ('bucket.num' = '3');
+         INSERT INTO days SELECT value, 'p' || (value % 3) FROM generate_series(1, 300)",
+    )
+    .await;
+    db.await_snapshots("users").await;
+    db.run("UPDATE users SET name = 'new' WHERE k % 3 = 0; DELETE FROM users WHERE k % 7 = 0")
+        .await;
+    let scheduler = Process::scheduler(&db).await;
+    let _executors =
+        [scheduler.executor(&db.bootstrap()).await, scheduler.executor(&db.bootstrap()).await];
+    let remote = attached(&db, &scheduler.url).await;
+
+    remote.check(TOTALS, &EXPECTED).await;
+    let scan = format!(
+        "SELECT * FROM fluss_scan('{}', start => '0:5,1:9', metadata => true)",
+        db.table("events")
+    );
+    for sql in [
+        "SELECT * FROM events",
+        "SELECT note FROM events WHERE k = 7 AND id > 100",
+        "SELECT * FROM users",
+        "SELECT * FROM users$log",
+        "SELECT * FROM users$changelog",
+        "SELECT * FROM users$binlog",
+        "SELECT p, sum(id) FROM days WHERE p <> 'p1' GROUP BY p",
+        &scan,
+        "SELECT name, count(*), sum(id) FROM events e JOIN users u ON e.k = u.k GROUP BY name",
+        "SELECT u.k, count(id) FROM users u LEFT JOIN events e ON e.k = u.k GROUP BY u.k",
+        "SELECT u.k, count(id) FROM users u LEFT JOIN days d ON d.id < u.k - 40 GROUP BY u.k",
+        "SELECT k FROM users WHERE k NOT IN (SELECT k FROM events)",
+        "SELECT id FROM days WHERE id > (SELECT avg(k) FROM users)",
+        "SELECT id FROM days UNION ALL SELECT id FROM events WHERE k = 1",
+        "SELECT id, rank() OVER (PARTITION BY p ORDER BY id) FROM days",
+        "SELECT id FROM days JOIN generate_series(1, 20) ON id = value",
+    ] {
+        assert!(remote.explain(sql).await.contains("FlussRemoteExec"), "{sql}");
+        assert_eq!(remote.rows(sql).await, db.rows(sql).await, "{sql}");
+    }
+    let top = remote.batches("SELECT id FROM events ORDER BY id DESC LIMIT 3").await;
+    assert_eq!(cells(&top).concat(), ["3000", "2999", "2998"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn pinned_splits_are_read_once_and_written_once() {
+    let db = events().await;
+    let scheduler = Process::scheduler(&db).await;
+    let _executors =
+        [scheduler.executor(&db.bootstrap()).await, scheduler.executor(&db.bootstrap()).await];
+    let remote = attached(&db, &scheduler.url).await;
+
+    let (_, alone) = db.reconnect(&[]).await.measure(TOTALS, "bytes_fetched").await;
+    let (_, together) = remote.measure(TOTALS, "bytes_fetched").await;
+    assert!(together > 0 && together * 100 <= alone * 105, "{together} bytes against {alone}");
+
+    let dir = tempfile::tempdir().unwrap();
+    let file = dir.path().join("events.parquet").display().to_string();
+    remote.check(&format!("COPY events TO '{file}'"), &["3000"]).await;
+    db.check(&TOTALS.replace("events", &format!("'{file}'")), &EXPECTED).await;
+    remote.run("CREATE TABLE again (id BIGINT, k INT, note STRING); INSERT INTO again SELECT * FROM events").await;
+    db.check(&TOTALS.replace("events", "again"), &EXPECTED).await;
+
+    let sql = TOTALS.replace("events", &db.table("events"));
+    let mut shell = fluss_sql();
+    shell.args([
+        "--bootstrap-servers",
+        &db.bootstrap(),
+        "--scheduler",
+        &scheduler.url,
+        "--format",
+        "csv",
+        "-c",
+        &sql,
+    ]);
+    let printed = String::from_utf8(shell.output().unwrap().stdout).unwrap();
+    assert_eq!(printed.lines().last(), Some("3000,4501500,3000"));
+
+    // The job is submitted at the first poll, after the table has gained a row and a column.
+    let planned = remote.start("SELECT count(id), max(__row_kind) FROM events$log").await;
+    db.run("INSERT INTO events VALUES (0, 0, 'late'); ALTER TABLE events ADD (extra INT)").await;
+    assert_eq!(lines(&within("the query", planned.collect_batches()).await.unwrap()), ["3000|+I"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn answer_survives_an_executor_killed_mid_query() {
+    let db = events().await;
+    let scheduler = Process::scheduler(&db).await;
+    // The victim's first task hangs on its way to Fluss, so the query cannot end before the kill.
+    let proxy = Proxy::start(db.bootstrap());
+    proxy.stall(true);
+    let victim = scheduler.executor(&proxy.address()).await;
+    let _survivor = scheduler.executor(&db.bootstrap()).await;
+    let remote = attached(&db, &scheduler.url).await;
+    let kill = async {
+        eventually("the victim's first task", || proxy.connections() > 0).await;
+        drop(victim);
+    };
+    tokio::join!(remote.check(TOTALS, &EXPECTED), kill);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn cluster_without_executors_is_an_error() {
+    let db = events().await;
+    let scheduler = Process::scheduler(&db).await;
+    let proxy = Proxy::start(db.bootstrap());
+    proxy.stall(true);
+    let victim = scheduler.executor(&proxy.address()).await;
+    let remote = attached(&db, &scheduler.url).await;
+    let kill = async {
+        eventually("the victim's first task", || proxy.connections() > 0).await;
+        drop(victim);
+    };
+    tokio::join!(remote.refuses(TOTALS, "has no live executor"), kill);
+    remote.refuses(TOTALS, "has no live executor").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn only_bounded_scans_need_the_scheduler() {
+    let db = events().await;
+    let remote = attached(&db, &format!("df://127.0.0.1:{}", free_ports(1)[0])).await;
+    remote.refuses(TOTALS, "cannot reach the scheduler at df://127.0.0.1:").await;
+
+    remote.run("CREATE TABLE users (k INT, name STRING, PRIMARY KEY (k) NOT ENFORCED); INSERT INTO users VALUES (1, 'Ada')").await;
+    remote.check("SELECT name FROM users WHERE k = 1", &["Ada"]).await;
+    remote.check("SELECT sum(latest_offset) FROM events$buckets", &["3000"]).await;
+    let follow = format!(
+        "SELECT note FROM fluss_scan('{}', stop => 'never') WHERE id = 5",
+        db.table("events")
+    );
+    assert_eq!(take(&mut remote.start(&follow).await, 1).await, ["note 5"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn ballistas_own_client_reads_through_the_logical_codec() {
+    let db = events().await;
+    let scheduler = Process::scheduler(&db).await;
+    let _executor = scheduler.executor(&db.bootstrap()).await;
+    let config = SessionConfig::new_with_ballista()
+        .with_target_partitions(2)
+        .with_ballista_logical_extension_codec(Arc::new(FlussLogicalCodec::new(&db.connection)));
+    let state = SessionStateBuilder::new().with_default_features().with_config(config).build();
+    let ctx = SessionContext::remote_with_state(&scheduler.url, state).await.unwrap();
+    let table = FlussTable::current(&db.connection, &db.table("events")).await.unwrap();
+    ctx.register_table("events", Arc::new(table)).unwrap();
+
+    let batches = within(TOTALS, async { ctx.sql(TOTALS).await?.collect().await }).await;
+    assert_eq!(lines(&batches.unwrap()), EXPECTED);
+    let insert = within("INSERT", async {
+        ctx.sql("INSERT INTO events VALUES (0, 0, 'x')").await?.collect().await
+    });
+    assert!(insert.await.is_err());
+    db.check(TOTALS, &EXPECTED).await;
+}
