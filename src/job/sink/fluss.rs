@@ -1,0 +1,229 @@
+//! The `Fluss` sink, exactly once for every kind of table.
+//!
+//! A checkpoint holds a round's batches as they go on the wire, one for each bucket, before any is
+//! sent. A server drops a batch whose writer id and sequence it has seen, so a restart sends them
+//! all again.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, make_comparator};
+use arrow::compute::{SortOptions, filter};
+use async_trait::async_trait;
+use chrono::Utc;
+use futures::future::{BoxFuture, FutureExt};
+use futures::stream::{self, StreamExt, TryStreamExt};
+
+use super::{Appender, Setting, Sink, Staged, foreign_state, only_inserts};
+use crate::error::{Error, ErrorKind, Result, did_you_mean};
+use crate::fluss::{Cut, FlussConnection, Operation, Pending, TableInfo, TableName, Writer};
+use crate::job::file::Plugin;
+use crate::job::spec::{Clients, INPUT};
+use crate::job::transform::Changes;
+use crate::job::work::in_parallel;
+use crate::source::RowKind;
+
+const OPTIONS: &[&str] =
+    &["bootstrap.servers", "client.config.", "database", "table", "row_kind_column"];
+const IGNORED: &[&str] = &["multi_table_sink_replica"];
+
+const DAY_MILLIS: i64 = 86_400_000;
+/// A server forgets a writer after 7 days, unless it is set otherwise.
+const RESEND_DAYS: i64 = 6;
+const BATCHES_IN_FLIGHT: usize = 64;
+
+pub(super) struct Target {
+    connection: FlussConnection,
+    pub(super) table: TableName,
+    kind_column: Option<String>,
+}
+
+impl Target {
+    pub(super) fn new(plugin: &Plugin, clients: &mut Clients<'_>) -> Result<Self> {
+        plugin.allow(&[OPTIONS, IGNORED, INPUT])?;
+        plugin.ignore(IGNORED);
+        Ok(Self {
+            connection: clients.connection(plugin, &[])?,
+            table: TableName::parse(plugin.require("table")?, plugin.require("database")?.trim())?,
+            kind_column: plugin.get("row_kind_column")?.map(str::to_owned),
+        })
+    }
+
+    pub(super) async fn open(&self, setting: Setting<'_>) -> Result<FlussSink> {
+        let table = self.connection.find_table(&self.table).await?;
+        if let Some(stored) = setting.stored {
+            check_stored(stored, &table, Utc::now().timestamp_millis())?;
+        }
+        if table.has_primary_key() && self.kind_column.is_some() {
+            return Err(Error::invalid(
+                "'row_kind_column' is for log tables: a primary-key table applies each change",
+            ));
+        }
+        let appender = Appender::new(&setting.schema, self.kind_column.as_deref())?;
+        let (mut inputs, mut columns) = (Vec::new(), Vec::new());
+        for (input, field) in appender.schema.fields().iter().enumerate() {
+            let name = field.name();
+            match table.schema.index_of(name) {
+                Ok(column) if columns.contains(&column) => {
+                    return Err(Error::invalid(format!("the input has two columns named '{name}'")));
+                }
+                Ok(column) => {
+                    inputs.push(input);
+                    columns.push(column);
+                }
+                Err(_) if setting.stored.is_some() => {
+                    log::warn!("{} has no column '{name}', so the job leaves it out", table.name)
+                }
+                Err(_) => {
+                    let hint = did_you_mean(
+                        name,
+                        table.columns().iter().map(|column| column.name.as_str()),
+                    );
+                    return Err(Error::invalid(format!(
+                        "the table has no column '{name}'. Add it, or rename or drop it with a Sql transform.{hint}"
+                    )));
+                }
+            }
+        }
+        if let Some(engine) = table
+            .merge_engine()
+            .filter(|engine| engine != "aggregation" && columns.len() < table.columns().len())
+        {
+            return Err(Error::invalid(format!(
+                "the merge engine '{engine}' takes whole rows, and the input lacks some of the table's columns"
+            )));
+        }
+        let key = table
+            .primary_key
+            .iter()
+            .filter_map(|key| columns.iter().position(|column| column == key))
+            .collect();
+        let operation = Operation::Put(columns);
+        Ok(FlussSink {
+            writer: Writer::new(&self.connection, &table, operation.clone())?,
+            writer_since: Utc::now().timestamp_millis(),
+            connection: self.connection.clone(),
+            operation,
+            appender,
+            inputs,
+            key,
+            parallelism: setting.parallelism,
+        })
+    }
+}
+
+fn check_stored(stored: &Staged, table: &TableInfo, now: i64) -> Result<()> {
+    let Staged::Fluss { table_id, created, sealed_at, batches } = stored else {
+        return Err(foreign_state());
+    };
+    if (*table_id, *created) != (table.id, table.created) {
+        let message = "the checkpoint is of an earlier table, which was dropped and re-created. \
+                       To fill the new one from the start, delete the checkpoint directory.";
+        return Err(Error::new(ErrorKind::TableChanged, message));
+    }
+    if !batches.is_empty() && now.saturating_sub(*sealed_at) > RESEND_DAYS * DAY_MILLIS {
+        return Err(Error::invalid(format!(
+            "the checkpoint holds {} rows that may or may not have been written, and after {RESEND_DAYS} days the server \
+             cannot be relied on to tell. To start the job over, empty the table and delete the checkpoint directory.",
+            batches.iter().fold(0_usize, |rows, batch| rows.saturating_add(batch.rows))
+        )));
+    }
+    Ok(())
+}
+
+pub(super) struct FlussSink {
+    connection: FlussConnection,
+    operation: Operation,
+    writer: Writer,
+    writer_since: i64,
+    appender: Appender,
+    /// The input's columns that are written, and where the primary key is among those.
+    inputs: Vec<usize>,
+    key: Vec<usize>,
+    parallelism: usize,
+}
+
+impl FlussSink {
+    /// The values to write, and which of the rows delete their key.
+    fn values(&self, changes: Changes) -> Result<(Vec<ArrayRef>, Option<BooleanArray>)> {
+        let pick = |columns: &[ArrayRef]| {
+            self.inputs.iter().map(|&input| Arc::clone(&columns[input])).collect::<Vec<_>>()
+        };
+        if self.key.is_empty() || only_inserts(&changes.kinds) {
+            return Ok((pick(self.appender.rows(changes)?.columns()), None));
+        }
+        let (arrays, kinds) = (pick(changes.rows.columns()), RowKind::from_column(&changes.kinds)?);
+        let comparators = self
+            .key
+            .iter()
+            .map(|&key| make_comparator(&arrays[key], &arrays[key], SortOptions::default()));
+        let comparators = comparators.collect::<Result<Vec<_>, _>>()?;
+        // A source never parts a `-U` from its `+U`, so there is no need to look at the next batch.
+        let is_replaced = |row: usize| {
+            kinds[row] == RowKind::UpdateBefore
+                && kinds.get(row + 1) == Some(&RowKind::UpdateAfter)
+                && comparators.iter().all(|compare| compare(row, row + 1).is_eq())
+        };
+        let keep: Vec<_> = (0..kinds.len()).map(|row| !is_replaced(row)).collect();
+        let deletes: Vec<_> = kinds
+            .iter()
+            .zip(&keep)
+            .filter(|(_, keep)| **keep)
+            .map(|(kind, _)| !kind.adds())
+            .collect();
+        let keep = BooleanArray::from(keep);
+        let arrays =
+            arrays.iter().map(|array| filter(array, &keep)).collect::<Result<Vec<_>, _>>()?;
+        Ok((arrays, Some(BooleanArray::from(deletes))))
+    }
+}
+
+#[async_trait]
+impl Sink for FlussSink {
+    fn key(&self) -> &[String] {
+        &self.writer.table().definition.primary_key
+    }
+
+    async fn write(&mut self, changes: Vec<Changes>) -> Result<()> {
+        // A bucket that got no rows for a week would have forgotten this writer's sequence.
+        let now = Utc::now().timestamp_millis();
+        if now - self.writer_since > DAY_MILLIS && self.writer.waiting_bytes() == 0 {
+            self.writer =
+                Writer::new(&self.connection, self.writer.table(), self.operation.clone())?;
+            self.writer_since = now;
+        }
+        for changes in changes {
+            let (arrays, deletes) = self.values(changes)?;
+            self.writer.push(&arrays, deletes.as_ref()).await?;
+        }
+        Ok(())
+    }
+
+    fn is_due(&self) -> bool {
+        self.writer.waiting_bytes() > 0
+    }
+
+    async fn stage(&mut self) -> Result<Staged> {
+        let batches =
+            in_parallel(self.writer.take(Cut::OnePerBucket), self.parallelism, Pending::encode)
+                .await?;
+        let table = self.writer.table();
+        Ok(Staged::Fluss {
+            table_id: table.id,
+            created: table.created,
+            sealed_at: Utc::now().timestamp_millis(),
+            batches,
+        })
+    }
+
+    fn publish(&self, staged: Staged) -> BoxFuture<'static, Result<()>> {
+        let Staged::Fluss { batches, .. } = staged else {
+            return futures::future::err(foreign_state()).boxed();
+        };
+        let (connection, table) = (self.connection.clone(), Arc::clone(self.writer.table()));
+        let sends = stream::iter(batches).map(move |batch| {
+            let (connection, table) = (connection.clone(), Arc::clone(&table));
+            async move { batch.send(&connection, &table).await }.boxed()
+        });
+        sends.buffer_unordered(BATCHES_IN_FLIGHT).try_collect::<()>().boxed()
+    }
+}

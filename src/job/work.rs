@@ -1,0 +1,29 @@
+//! Moving work off a pipeline's task.
+
+use futures::future::{BoxFuture, FutureExt};
+use futures::stream::{self, StreamExt, TryStreamExt};
+
+use crate::error::{Error, Result};
+use crate::runtime;
+
+/// Runs `work` on a thread that may wait for a disk or a pipe.
+pub(super) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|e| Error::other(format!("a background task failed: {e}")))?
+}
+
+/// Computes `work` for up to `parallelism` of `items` at once, and keeps their order.
+pub(super) fn in_parallel<T: Send + 'static, U: Send + 'static>(
+    items: Vec<T>,
+    parallelism: usize,
+    work: fn(T) -> Result<U>,
+) -> BoxFuture<'static, Result<Vec<U>>> {
+    stream::iter(items)
+        .map(move |item| runtime::compute(move || work(item)))
+        .buffered(parallelism)
+        .try_collect()
+        .boxed()
+}
