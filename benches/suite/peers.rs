@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
@@ -69,10 +69,12 @@ impl FlussRs {
         for bucket in 0..table.get_table_info().get_num_buckets() {
             scanner.subscribe(bucket, EARLIEST_OFFSET).await?;
         }
-        let (mut current, mut seen) = (HashMap::new(), 0);
+        let (mut current, mut seen, began) = (HashMap::new(), 0, Instant::now());
         while seen < length {
-            let records = scanner.poll(PATIENCE).await?;
-            expect("end of the changelog", records.is_empty(), false)?;
+            if began.elapsed() > PATIENCE {
+                return Err(format!("fluss-rs stalled after {seen} records").into());
+            }
+            let records = scanner.poll(Duration::from_secs(1)).await?;
             for record in records.into_records_by_buckets().into_values().flatten() {
                 seen += 1;
                 let key = record.row().get_long(0)?;
