@@ -99,7 +99,7 @@ impl<'a> Shell<'a> {
         let mut command = fluss_sql(self.servers, NO_CACHE);
         command.args(["--format", "tsv"]);
         if let Some(url) = self.scheduler {
-            command.args(["--scheduler", url]);
+            command.args(["--scheduler", url, "--shared-files"]);
         }
         for statement in self.setup.iter().chain([&queries::text(query)?]) {
             command.args(["-c", statement]);
