@@ -44,6 +44,22 @@ pub(crate) enum Position {
     Time { from: i64, millis: i64 },
     /// Among a primary-key table's current rows, which come before its log.
     Rows(Rows),
+    /// The first message of a topic from `next` on, published at `millis` or later if given.
+    Message { next: MessageId, millis: Option<i64> },
+}
+
+/// A place in a topic's partition: an entry of a ledger, and an index in the entry's batch.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct MessageId {
+    pub(crate) ledger: i64,
+    pub(crate) entry: i64,
+    pub(crate) index: i32,
+}
+
+impl fmt::Display for MessageId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}#{}", self.ledger, self.entry, self.index)
+    }
 }
 
 /// A place among the rows that a bucket held at offset `log_to`: a snapshot, if there is one,
@@ -67,6 +83,8 @@ pub(crate) enum End {
     FutureOffset(i64),
     /// A time, in milliseconds since 1970, that has yet to come.
     Time(i64),
+    /// A place in a topic, which the topic has `reached` already or has yet to.
+    Message { before: MessageId, reached: bool },
     Never,
 }
 
@@ -76,6 +94,7 @@ impl Position {
         match *self {
             Self::Earliest(offset) | Self::Offset(offset) | Self::Time { from: offset, .. } => offset,
             Self::Rows(rows) => rows.log_to,
+            Self::Message { next, .. } => next.entry,
         }
     }
 }
@@ -84,7 +103,7 @@ impl End {
     pub(crate) fn offset(&self) -> Option<i64> {
         match *self {
             Self::Offset(offset) | Self::FutureOffset(offset) => Some(offset),
-            Self::Time(_) | Self::Never => None,
+            Self::Time(_) | Self::Message { .. } | Self::Never => None,
         }
     }
 }
@@ -92,6 +111,9 @@ impl End {
 impl Split {
     /// Whether nothing is left to read.
     pub(crate) fn is_done(&self) -> bool {
+        if let (Position::Message { next, .. }, End::Message { before, .. }) = (self.position, self.end) {
+            return next >= before;
+        }
         !matches!(self.position, Position::Rows(_))
             && self.end.offset().is_some_and(|end| self.position.offset() >= end)
     }
@@ -100,6 +122,7 @@ impl Split {
     pub(crate) fn is_sound(&self) -> bool {
         let rows = match self.position {
             Position::Rows(rows) => (0..=rows.log_to).contains(&rows.log_from) && i64::try_from(rows.done).is_ok(),
+            Position::Message { next, .. } => next.ledger >= 0 && next.index >= 0,
             _ => true,
         };
         rows && self.position.offset() >= 0 && self.end.offset().is_none_or(|end| end >= 0)
@@ -107,7 +130,7 @@ impl Split {
 
     /// Whether reading may have to wait for rows that are not written yet.
     pub(crate) fn waits(&self) -> bool {
-        !matches!(self.end, End::Offset(_))
+        !matches!(self.end, End::Offset(_) | End::Message { reached: true, .. })
     }
 }
 
@@ -131,13 +154,15 @@ impl fmt::Display for Split {
         let time = |millis| chrono::DateTime::from_timestamp_millis(millis).unwrap_or_default().to_rfc3339();
         match self.position {
             Position::Earliest(offset) | Position::Offset(offset) => write!(f, "{offset}")?,
-            Position::Time { millis, .. } => f.write_str(&time(millis))?,
+            Position::Time { millis, .. } | Position::Message { millis: Some(millis), .. } => f.write_str(&time(millis))?,
+            Position::Message { next, .. } => write!(f, "{next}")?,
             Position::Rows(Rows { snapshot: Some(id), log_from, .. }) => write!(f, "snapshot {id}+{log_from}")?,
             Position::Rows(Rows { log_from, .. }) => write!(f, "replay {log_from}")?,
         }
         match self.end {
             End::Offset(offset) | End::FutureOffset(offset) => write!(f, "..{offset}"),
             End::Time(millis) => write!(f, "..{}", time(millis)),
+            End::Message { before, .. } => write!(f, "..{before}"),
             End::Never => f.write_str(".."),
         }
     }

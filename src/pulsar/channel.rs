@@ -1,0 +1,234 @@
+//! One connection to a broker: frames, requests with deadlines, and the entries that it pushes.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio::sync::{mpsc, oneshot};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::pki_types::ServerName;
+
+use super::messages::{Command, Connect, Empty, Id};
+use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::{self, Task};
+
+/// The most that a frame, or an entry once decompressed, may hold.
+pub(super) const MAX_BYTES: usize = 256 << 20;
+
+/// The entries that a broker pushes, as far as it was given permits. An error ends them.
+pub(super) type Inbox = mpsc::UnboundedReceiver<Result<(Id, Bytes)>>;
+
+trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
+
+/// The requests that await an answer, or why the connection has closed.
+type Waiting = Mutex<Result<HashMap<u64, oneshot::Sender<Result<Command>>>>>;
+
+/// Dropping it closes the connection, and with it any consumer.
+pub(super) struct Channel {
+    address: String,
+    timeout: Duration,
+    outbox: mpsc::UnboundedSender<Command>,
+    waiting: Arc<Waiting>,
+    requests: AtomicU64,
+    _task: Task<()>,
+}
+
+impl Channel {
+    pub(super) async fn open(
+        address: &str,
+        tls: Option<TlsConnector>,
+        hello: Connect,
+        timeout: Duration,
+    ) -> Result<(Self, Inbox)> {
+        let connecting = runtime::run(connect(address.to_owned(), tls, hello));
+        let socket =
+            runtime::within(timeout, connecting).await.unwrap_or_else(|| Err(silent(timeout)));
+        let socket =
+            socket.map_err(|e| e.context(format_args!("cannot connect to Pulsar at {address}")))?;
+
+        let (outbox, outgoing) = mpsc::unbounded_channel();
+        let (incoming, inbox) = mpsc::unbounded_channel();
+        let waiting: Arc<Waiting> = Arc::new(Mutex::new(Ok(HashMap::new())));
+        let (pongs, shared, peer) = (outbox.clone(), Arc::clone(&waiting), address.to_owned());
+        let task = runtime::spawn(async move {
+            let (input, output) = tokio::io::split(socket);
+            let ended = tokio::try_join!(
+                receive(input, &shared, &incoming, &pongs),
+                transmit(output, outgoing)
+            );
+            if let Err(error) = ended {
+                let error = error.context(format_args!("Pulsar at {peer}"));
+                *shared.lock() = Err(error.clone());
+                let _ = incoming.send(Err(error));
+            }
+            Ok(())
+        });
+        Ok((
+            Self {
+                address: address.to_owned(),
+                timeout,
+                outbox,
+                waiting,
+                requests: AtomicU64::new(1),
+                _task: task,
+            },
+            inbox,
+        ))
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.waiting.lock().is_ok()
+    }
+
+    /// Sends a command that has no answer. The inbox tells of a lost connection.
+    pub(super) fn send(&self, command: Command) {
+        let _ = self.outbox.send(command);
+    }
+
+    /// Sends the command that `make` builds around a request id, and waits for its answer.
+    pub(super) async fn call(&self, make: impl FnOnce(u64) -> Command) -> Result<Command> {
+        let request = self.requests.fetch_add(1, Ordering::Relaxed);
+        let (sender, answer) = oneshot::channel();
+        self.waiting.lock().as_mut().map_err(|e| e.clone())?.insert(request, sender);
+        self.send(make(request));
+        let error = match runtime::within(self.timeout, answer).await {
+            Some(Ok(answer)) => return answer,
+            Some(Err(_)) => Error::unavailable("the connection was lost"),
+            None => silent(self.timeout),
+        };
+        let error = error.context(format_args!("Pulsar at {}", self.address));
+        *self.waiting.lock() = Err(error.clone());
+        Err(error)
+    }
+}
+
+fn silent(timeout: Duration) -> Error {
+    Error::unavailable(format!("no answer within {timeout:?}"))
+}
+
+pub(super) fn unexpected() -> Error {
+    Error::corrupt(
+        "the answer is not what Pulsar's protocol prescribes. Check the service URL's scheme and port.",
+    )
+}
+
+fn refusal(code: i32, message: &str) -> Error {
+    match code {
+        3 => Error::new(
+            ErrorKind::Denied,
+            format!("authentication failed ({message}). Check 'token' or 'token_file'."),
+        ),
+        4 => Error::new(ErrorKind::Denied, format!("not authorised ({message})")),
+        5 => Error::unavailable(format!("another consumer holds the subscription ({message})")),
+        11 => Error::not_found(format!("it does not exist ({message})")),
+        10 | 12 | 17..=19 | 22 => Error::invalid(message),
+        _ => Error::unavailable(message),
+    }
+}
+
+async fn connect(
+    address: String,
+    tls: Option<TlsConnector>,
+    hello: Connect,
+) -> Result<Box<dyn Socket>> {
+    let tcp = TcpStream::connect(&address).await.map_err(Error::unavailable)?;
+    tcp.set_nodelay(true).map_err(Error::unavailable)?;
+    let mut socket: Box<dyn Socket> = match tls {
+        Some(tls) => {
+            let host =
+                address.rsplit_once(':').map_or("", |(host, _)| host).trim_matches(['[', ']']);
+            let name = ServerName::try_from(host.to_owned()).map_err(Error::invalid)?;
+            Box::new(tls.connect(name, tcp).await.map_err(|e| match e.kind() {
+                io::ErrorKind::InvalidData => Error::new(
+                    ErrorKind::Denied,
+                    format!("TLS failed ({e}). Check 'tls_ca_file' and the host name."),
+                ),
+                _ => Error::unavailable(e),
+            })?)
+        }
+        None => Box::new(tcp),
+    };
+    write(&mut socket, Command::Connect(hello)).await?;
+    match read(&mut socket).await?.0 {
+        Some(Command::Connected(_)) => Ok(socket),
+        Some(Command::Failure(failure)) => Err(refusal(failure.error, &failure.message)),
+        _ => Err(unexpected()),
+    }
+}
+
+async fn write(output: &mut (impl AsyncWrite + Unpin), command: Command) -> Result<()> {
+    let mut body = Vec::new();
+    command.encode(&mut body);
+    let size = body.len() as u32;
+    let frame = [&(size + 4).to_be_bytes()[..], &size.to_be_bytes()[..], &body[..]].concat();
+    output.write_all(&frame).await.map_err(Error::unavailable)?;
+    output.flush().await.map_err(Error::unavailable)
+}
+
+/// The next frame's command, and the bytes after it.
+async fn read(input: &mut (impl AsyncRead + Unpin)) -> Result<(Option<Command>, Bytes)> {
+    let lost = |e: io::Error| Error::unavailable(format!("the connection was lost ({e})"));
+    let size = input.read_u32().await.map_err(lost)? as usize;
+    if size > MAX_BYTES {
+        return Err(unexpected());
+    }
+    let mut frame = vec![0; size];
+    input.read_exact(&mut frame).await.map_err(lost)?;
+    let mut frame = Bytes::from(frame);
+    let command = sized(&mut frame).ok_or_else(unexpected)?;
+    Ok((Command::decode(&command).map_err(|_| unexpected())?, frame))
+}
+
+/// Takes a part that follows its own length off the front of `bytes`.
+pub(super) fn sized(bytes: &mut Bytes) -> Option<Bytes> {
+    let size = bytes.try_get_u32().ok()? as usize;
+    (size <= bytes.len()).then(|| bytes.split_to(size))
+}
+
+async fn transmit(
+    mut output: impl AsyncWrite + Unpin,
+    mut outgoing: mpsc::UnboundedReceiver<Command>,
+) -> Result<()> {
+    while let Some(command) = outgoing.recv().await {
+        write(&mut output, command).await?;
+    }
+    Ok(())
+}
+
+async fn receive(
+    input: impl AsyncRead + Unpin,
+    waiting: &Waiting,
+    incoming: &mpsc::UnboundedSender<Result<(Id, Bytes)>>,
+    outbox: &mpsc::UnboundedSender<Command>,
+) -> Result<()> {
+    let mut input = BufReader::with_capacity(64 << 10, input);
+    loop {
+        let (command, rest) = read(&mut input).await?;
+        match command {
+            Some(Command::Deliver(deliver)) => {
+                drop(incoming.send(Ok((deliver.id.ok_or_else(unexpected)?, rest))))
+            }
+            Some(Command::CloseConsumer(_)) => {
+                drop(incoming.send(Err(Error::unavailable("the broker closed the consumer"))))
+            }
+            Some(Command::Ping(_)) => drop(outbox.send(Command::Pong(Empty {}))),
+            Some(command) => {
+                let Some((request, failure)) = command.answer() else { continue };
+                let failure = failure.map(|(code, message)| refusal(code, message));
+                let sender =
+                    waiting.lock().as_mut().ok().and_then(|waiting| waiting.remove(&request));
+                if let Some(sender) = sender {
+                    let _ = sender.send(failure.map_or(Ok(command), Err));
+                }
+            }
+            None => {}
+        }
+    }
+}

@@ -1,0 +1,365 @@
+//! A Pulsar service: finding topics, their schemas and their brokers, and attaching consumers.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::pki_types::CertificateDer;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
+
+use super::channel::{Channel, Inbox, unexpected};
+use super::messages::{
+    Ack, Command, Connect, Flow, GetSchema, Id, LastId, Lookup, Partitions, Registered, Seek,
+    Subscribe, Topics,
+};
+use crate::error::{Error, ErrorKind, Result};
+use crate::options::Secret;
+use crate::runtime::Backoff;
+use crate::source::MessageId;
+
+const PROTOCOL_VERSION: i32 = 19;
+const MAX_REDIRECTS: usize = 20;
+const MAX_PARTITIONS: u32 = 1 << 20;
+
+/// A connection carries one consumer at most, so that closing it cleans up.
+const CONSUMER: u64 = 0;
+
+/// How to reach a service.
+#[derive(Debug, Clone)]
+pub(super) struct Settings {
+    pub(super) addresses: Vec<String>,
+    pub(super) tls: bool,
+    pub(super) tls_ca_file: Option<String>,
+    pub(super) token: Option<Secret<String>>,
+    pub(super) token_file: Option<String>,
+    pub(super) listener: Option<String>,
+    pub(super) timeout: Duration,
+}
+
+/// The addresses of a service URL, and whether it asks for TLS.
+pub(super) fn parse_url(url: &str) -> Result<(Vec<String>, bool)> {
+    // The URL is not repeated, as it might hold a password.
+    let refuse = || {
+        Error::invalid(
+            "a service URL has the form pulsar://HOST:PORT[,…] or pulsar+ssl://HOST:PORT[,…]",
+        )
+    };
+    let (hosts, tls) = match url.trim().split_once("://") {
+        Some(("pulsar", hosts)) => (hosts, false),
+        Some(("pulsar+ssl", hosts)) => (hosts, true),
+        _ => return Err(refuse()),
+    };
+    let address = |text: &str| {
+        let (host, port) = match text.rsplit_once(':') {
+            Some((host, port)) if !text.ends_with(']') => (host, port.parse::<u16>().ok()?),
+            _ => (text, if tls { 6651 } else { 6650 }),
+        };
+        (!host.is_empty() && !host.contains(['@', '/', '?'])).then(|| format!("{host}:{port}"))
+    };
+    let addresses: Option<Vec<_>> =
+        hosts.trim_end_matches('/').split(',').map(|text| address(text.trim())).collect();
+    Ok((addresses.ok_or_else(refuse)?, tls))
+}
+
+fn connector(ca_file: Option<&str>) -> Result<TlsConnector> {
+    let certificates = match ca_file {
+        Some(path) => CertificateDer::pem_file_iter(path)
+            .and_then(|all| all.collect::<Result<Vec<_>, _>>())
+            .map_err(|e| Error::storage(format!("cannot read certificates from {path}: {e}")))?,
+        None => rustls_native_certs::load_native_certs().certs,
+    };
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates);
+    let config = ClientConfig::builder_with_provider(Arc::new(crypto::ring::default_provider()));
+    let config = config.with_safe_default_protocol_versions().map_err(Error::other)?;
+    Ok(TlsConnector::from(Arc::new(config.with_root_certificates(roots).with_no_client_auth())))
+}
+
+pub(super) struct Client {
+    settings: Settings,
+    tls: Option<TlsConnector>,
+    service: Mutex<Option<Arc<Channel>>>,
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.settings, f)
+    }
+}
+
+impl Client {
+    pub(super) fn new(settings: Settings) -> Result<Self> {
+        let tls = settings.tls.then(|| connector(settings.tls_ca_file.as_deref())).transpose()?;
+        Ok(Self { settings, tls, service: Mutex::new(None) })
+    }
+
+    /// Repeats `attempt` while the service is unavailable, for one time-out at most.
+    pub(super) async fn retry<T, F: Future<Output = Result<T>>>(
+        &self,
+        attempt: impl Fn() -> F,
+    ) -> Result<T> {
+        let mut backoff = Backoff::new(self.settings.timeout);
+        loop {
+            let error = match attempt().await {
+                Err(error) if error.kind() == ErrorKind::Unavailable => error,
+                outcome => return outcome,
+            };
+            backoff.after(error).await?;
+        }
+    }
+
+    async fn open(&self, address: &str, proxy_to: Option<String>) -> Result<(Channel, Inbox)> {
+        // The file is read each time, so that a token can be renewed under a running job.
+        let token = match (&self.settings.token, &self.settings.token_file) {
+            (Some(token), _) => Some(token.0.clone()),
+            (None, Some(path)) => Some(
+                std::fs::read_to_string(path)
+                    .map_err(|e| Error::storage(format!("cannot read the token's file: {e}")))?,
+            ),
+            (None, None) => None,
+        };
+        let hello = Connect {
+            client_version: concat!("datafusion-fluss-", env!("CARGO_PKG_VERSION")).to_owned(),
+            protocol_version: PROTOCOL_VERSION,
+            auth_method: token.is_some().then(|| "token".to_owned()),
+            auth_data: token.map(|token| token.trim().as_bytes().to_vec()),
+            proxy_to,
+        };
+        Channel::open(address, self.tls.clone(), hello, self.settings.timeout).await
+    }
+
+    /// Connects to the first of the service's addresses that answers.
+    async fn open_service(&self, proxy_to: Option<String>) -> Result<(Channel, Inbox)> {
+        let mut failure = Error::invalid("option 'service_url' is missing");
+        for address in &self.settings.addresses {
+            match self.open(address, proxy_to.clone()).await {
+                Ok(opened) => return Ok(opened),
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    }
+
+    async fn service(&self) -> Result<Arc<Channel>> {
+        let known = self.service.lock().clone();
+        if let Some(channel) = known.filter(|channel| channel.is_open()) {
+            return Ok(channel);
+        }
+        let channel = Arc::new(self.open_service(None).await?.0);
+        *self.service.lock() = Some(Arc::clone(&channel));
+        Ok(channel)
+    }
+
+    /// A new connection to the broker that owns `topic`.
+    async fn owner(&self, topic: &str) -> Result<(Channel, Inbox)> {
+        let (mut asked, mut authoritative) = (self.service().await?, false);
+        for _ in 0..MAX_REDIRECTS {
+            let listener = self.settings.listener.clone();
+            let lookup = move |request| {
+                Command::Lookup(Lookup {
+                    topic: topic.to_owned(),
+                    request,
+                    authoritative,
+                    listener,
+                })
+            };
+            let Command::LookupResponse(found) = asked.call(lookup).await? else {
+                return Err(unexpected());
+            };
+            let url = if self.tls.is_some() { &found.tls_url } else { &found.url };
+            let Some((_, address)) = url.split_once("://") else {
+                return Err(Error::unavailable(
+                    "its broker advertises no address for the service URL's scheme",
+                ));
+            };
+            let opened = match found.through_proxy {
+                true => self.open_service(Some(address.to_owned())).await?,
+                false => self.open(address, None).await?,
+            };
+            // 0 is a redirect.
+            if found.outcome != 0 {
+                return Ok(opened);
+            }
+            (asked, authoritative) = (Arc::new(opened.0), found.authoritative);
+        }
+        Err(Error::unavailable("the brokers do not agree on its owner"))
+    }
+
+    /// How many partitions `topic` has: 0 if it is not partitioned.
+    pub(super) async fn partitions(&self, topic: &str) -> Result<i32> {
+        let ask = |request| {
+            Command::Partitions(Partitions {
+                topic: topic.to_owned(),
+                request,
+                create_topic: false,
+            })
+        };
+        let service = self.service().await?;
+        match service.call(ask).await? {
+            Command::PartitionsResponse(answer) if answer.partitions <= MAX_PARTITIONS => {
+                Ok(answer.partitions as i32)
+            }
+            _ => Err(unexpected()),
+        }
+    }
+
+    /// The persistent topics of `tenant/namespace`, each partition under its own name.
+    pub(super) async fn topics(&self, namespace: &str) -> Result<Vec<String>> {
+        let service = self.service().await?;
+        match service
+            .call(|request| Command::Topics(Topics { request, namespace: namespace.to_owned() }))
+            .await?
+        {
+            Command::TopicsResponse(answer) => Ok(answer.topics),
+            _ => Err(unexpected()),
+        }
+    }
+
+    /// A version of a topic's schema, or its latest. `None` if it has none.
+    pub(super) async fn schema(
+        &self,
+        topic: &str,
+        version: Option<&[u8]>,
+    ) -> Result<Option<Registered>> {
+        let ask = |request| {
+            Command::GetSchema(GetSchema {
+                request,
+                topic: topic.to_owned(),
+                version: version.map(<[u8]>::to_vec),
+            })
+        };
+        let service = self.service().await?;
+        match service.call(ask).await {
+            Ok(Command::SchemaResponse(answer)) => Ok(answer.schema),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error),
+            Ok(_) => Err(unexpected()),
+        }
+    }
+
+    /// Attaches a consumer, which gets no message before it gives permits.
+    pub(super) async fn subscribe(&self, wish: Subscribe) -> Result<(Consumer, Inbox)> {
+        let (channel, inbox) = self.owner(&wish.topic).await?;
+        let consumer = Consumer {
+            channel,
+            wish: Subscribe {
+                consumer: CONSUMER,
+                consumer_name: unique("datafusion-fluss"),
+                ..wish
+            },
+        };
+        consumer.attach().await?;
+        Ok((consumer, inbox))
+    }
+
+    /// A consumer whose cursor leaves no trace. It starts with the entry of `from`.
+    pub(super) async fn browse(
+        &self,
+        topic: &str,
+        name: &str,
+        from: MessageId,
+    ) -> Result<(Consumer, Inbox)> {
+        let start = match from == MessageId::default() {
+            true => Id { ledger: -1, entry: -1 },
+            false => Id { ledger: from.ledger, entry: from.entry },
+        };
+        self.subscribe(Subscribe {
+            topic: topic.to_owned(),
+            subscription: unique(name),
+            start: Some(start),
+            ..Default::default()
+        })
+        .await
+    }
+}
+
+fn unique(prefix: &str) -> String {
+    format!("{prefix}-{}", uuid::Uuid::new_v4().simple())
+}
+
+/// The place that follows an entry. A topic without entries reports negative numbers.
+pub(super) fn after(id: &Id) -> MessageId {
+    match id.ledger {
+        ..0 => MessageId::default(),
+        ledger => MessageId { ledger, entry: id.entry.saturating_add(1).max(0), index: 0 },
+    }
+}
+
+/// How far a topic and a cursor on it have come.
+pub(super) struct Progress {
+    /// The place after the topic's last message.
+    pub(super) end: MessageId,
+    /// Everything before this place is acknowledged, or gone.
+    pub(super) acknowledged: Option<MessageId>,
+}
+
+pub(super) struct Consumer {
+    channel: Channel,
+    wish: Subscribe,
+}
+
+impl fmt::Debug for Consumer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.wish, f)
+    }
+}
+
+impl Consumer {
+    async fn attach(&self) -> Result<()> {
+        self.channel
+            .call(|request| Command::Subscribe(Subscribe { request, ..self.wish.clone() }))
+            .await
+            .map(drop)
+    }
+
+    /// Moves the cursor to a publish time. Call it before giving permits.
+    pub(super) async fn seek(&self, publish_time: i64, inbox: &mut Inbox) -> Result<()> {
+        self.channel
+            .call(|request| Command::Seek(Seek { consumer: CONSUMER, request, publish_time }))
+            .await?;
+        // The broker has closed the consumer, and keeps the cursor for its return.
+        while inbox.try_recv().is_ok() {}
+        self.attach().await
+    }
+
+    pub(super) fn permit(&self, permits: u32) {
+        self.channel.send(Command::Flow(Flow { consumer: CONSUMER, permits }));
+    }
+
+    pub(super) async fn progress(&self) -> Result<Progress> {
+        match self
+            .channel
+            .call(|request| Command::LastId(LastId { consumer: CONSUMER, request }))
+            .await?
+        {
+            Command::LastIdResponse(answer) => Ok(Progress {
+                end: after(&answer.last.ok_or_else(unexpected)?),
+                acknowledged: answer.acknowledged.as_ref().map(after),
+            }),
+            _ => Err(unexpected()),
+        }
+    }
+
+    /// Acknowledges all entries up to `id`, without waiting.
+    pub(super) fn pass(&self, id: Id) {
+        self.channel.send(Command::Ack(Ack {
+            consumer: CONSUMER,
+            cumulative: true,
+            ids: vec![id],
+            request: None,
+        }));
+    }
+
+    /// Acknowledges entries, and waits for the broker's receipt.
+    pub(super) async fn acknowledge(&self, ids: Vec<Id>, cumulative: bool) -> Result<()> {
+        self.channel
+            .call(|request| {
+                Command::Ack(Ack { consumer: CONSUMER, cumulative, ids, request: Some(request) })
+            })
+            .await
+            .map(drop)
+    }
+}

@@ -1,0 +1,123 @@
+//! An entry as the broker stores it, taken apart into its messages.
+
+use std::io::Read;
+
+use bytes::{Buf, Bytes};
+use prost::Message as _;
+
+use super::channel::{MAX_BYTES, sized};
+use super::messages::{EntryMetadata, Id, MessageMetadata};
+use crate::error::{Error, Result};
+use crate::source::MessageId;
+
+const CHECKSUM_MAGIC: [u8; 2] = [0x0e, 0x01];
+
+pub(super) struct Message {
+    pub(super) id: MessageId,
+    pub(super) batched: bool,
+    /// Whether it is its entry's last.
+    last: bool,
+    pub(super) publish_time: i64,
+    pub(super) schema_version: Bytes,
+    pub(super) metadata: MessageMetadata,
+    pub(super) payload: Bytes,
+}
+
+impl Message {
+    /// The place that follows it.
+    pub(super) fn next(&self) -> MessageId {
+        match self.last {
+            true => MessageId { entry: self.id.entry.saturating_add(1), index: 0, ..self.id },
+            false => MessageId { index: self.id.index + 1, ..self.id },
+        }
+    }
+
+    /// Its id as Pulsar's Java client prints it.
+    pub(super) fn label(&self, partition: i32) -> String {
+        let MessageId { ledger, entry, index } = self.id;
+        match self.batched {
+            true => format!("{ledger}:{entry}:{partition}:{index}"),
+            false => format!("{ledger}:{entry}:{partition}"),
+        }
+    }
+}
+
+pub(super) fn unpack(id: &Id, mut bytes: Bytes) -> Result<Vec<Message>> {
+    let short = || Error::corrupt("it is cut short");
+    if bytes.starts_with(&CHECKSUM_MAGIC) {
+        bytes.advance(CHECKSUM_MAGIC.len());
+        let checksum = bytes.try_get_u32().map_err(|_| short())?;
+        if checksum != crc_fast::crc32_iscsi(&bytes) {
+            return Err(Error::corrupt("its checksum is wrong"));
+        }
+    }
+    let entry =
+        EntryMetadata::decode(sized(&mut bytes).ok_or_else(short)?).map_err(Error::corrupt)?;
+    if entry.marker.is_some() {
+        return Ok(Vec::new());
+    }
+    if entry.chunks > 1 {
+        return Err(Error::unsupported(
+            "it is part of a chunked message, which cannot be read. Turn chunking off in the producer.",
+        ));
+    }
+    if !entry.encryption_keys.is_empty() {
+        return Err(Error::unsupported("it is encrypted, and cannot be read"));
+    }
+    let mut body = decompress(entry.compression, bytes, entry.uncompressed_size as usize)?;
+    let message = |index, last, metadata, payload| Message {
+        id: MessageId { ledger: id.ledger, entry: id.entry, index },
+        batched: entry.batch_size.is_some(),
+        last,
+        publish_time: entry.publish_time,
+        schema_version: entry.schema_version.clone(),
+        metadata,
+        payload,
+    };
+    let Some(count) = entry.batch_size else {
+        let metadata = MessageMetadata {
+            properties: entry.properties.clone(),
+            key: entry.key.clone(),
+            payload_size: 0,
+            event_time: entry.event_time,
+            null_value: entry.null_value,
+        };
+        return Ok(vec![message(0, true, metadata, body)]);
+    };
+    let mut messages = Vec::with_capacity(count.clamp(0, 4096) as usize);
+    for index in 0..count {
+        let metadata =
+            MessageMetadata::decode(sized(&mut body).ok_or_else(short)?).map_err(Error::corrupt)?;
+        let size = metadata.payload_size as usize;
+        if size > body.len() {
+            return Err(short());
+        }
+        messages.push(message(index, index + 1 == count, metadata, body.split_to(size)));
+    }
+    Ok(messages)
+}
+
+fn decompress(codec: i32, packed: Bytes, size: usize) -> Result<Bytes> {
+    if codec == 0 {
+        return Ok(packed);
+    }
+    if size > MAX_BYTES {
+        return Err(Error::corrupt(format!("it claims to hold {size} bytes")));
+    }
+    let mut out = vec![0; size];
+    let written = match codec {
+        1 => lz4_flex::block::decompress_into(&packed, &mut out).map_err(Error::corrupt),
+        // Java's client flushes the stream without ending it.
+        2 => flate2::read::ZlibDecoder::new(&packed[..])
+            .read_exact(&mut out)
+            .map(|()| size)
+            .map_err(Error::corrupt),
+        3 => zstd::bulk::decompress_to_buffer(&packed, &mut out[..]).map_err(Error::corrupt),
+        4 => snap::raw::Decoder::new().decompress(&packed, &mut out).map_err(Error::corrupt),
+        _ => Err(Error::unsupported(format!("its compression, number {codec}, is unknown"))),
+    };
+    match written? == size {
+        true => Ok(out.into()),
+        false => Err(Error::corrupt("it decompresses to the wrong size")),
+    }
+}

@@ -1,0 +1,178 @@
+//! A run of messages as a batch: the decoded columns, `__row_kind`, and the metadata columns.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    ArrayRef, Int32Array, MapBuilder, MapFieldNames, RecordBatch, StringArray, StringBuilder,
+    TimestampMillisecondArray, UInt32Array,
+};
+use arrow::compute::{concat, take};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+
+use super::columns::map_entries;
+use super::decode::{PulsarDecoder, nullable};
+use super::entry::Message;
+use super::source::PulsarSource;
+use crate::error::{Error, Result};
+use crate::source::{Counter, RowKind, ScanContext, SplitId};
+
+/// All columns of a read whose payloads have the columns `decoded`.
+pub(super) fn schema(decoded: &Schema, metadata: bool) -> Result<SchemaRef> {
+    let time = DataType::Timestamp(TimeUnit::Millisecond, Some("UTC".into()));
+    let mut added = vec![RowKind::field()];
+    if metadata {
+        added.extend([
+            Field::new("__topic", DataType::Utf8, false),
+            Field::new("__partition", DataType::Int32, false),
+            Field::new("__message_id", DataType::Utf8, false),
+            Field::new("__key", DataType::Utf8, true),
+            Field::new("__publish_time", time.clone(), false),
+            Field::new("__event_time", time, true),
+            Field::new("__properties", DataType::Map(map_entries(DataType::Utf8), false), false),
+        ]);
+    }
+    match added.iter().find(|field| decoded.field_with_name(field.name()).is_ok()) {
+        Some(field) => Err(Error::invalid(format!(
+            "the messages' column {} has the name of one that the read adds",
+            field.name()
+        ))),
+        None => Ok(Arc::new(Schema::new([nullable(decoded.fields()), added].concat()))),
+    }
+}
+
+/// The messages that decoded, and their rows.
+struct Decoded<'a> {
+    source: &'a PulsarSource,
+    partition: i32,
+    kept: Vec<&'a Message>,
+    /// The rows of those of `kept` that have a value.
+    parts: Vec<RecordBatch>,
+}
+
+impl<'a> Decoded<'a> {
+    /// Decodes `messages` together, and halves them to find those at fault.
+    fn add(&mut self, decoder: &dyn PulsarDecoder, messages: &'a [Message]) -> Result<()> {
+        let payloads: Vec<&[u8]> = messages
+            .iter()
+            .filter(|message| !message.metadata.null_value)
+            .map(|message| &message.payload[..])
+            .collect();
+        let outcome = if payloads.is_empty() {
+            Ok(RecordBatch::new_empty(decoder.schema()))
+        } else {
+            decoder.decode(&payloads)
+        };
+        match (outcome, messages) {
+            (Ok(rows), _)
+                if rows.num_rows() != payloads.len()
+                    || rows.num_columns() != decoder.schema().fields().len() =>
+            {
+                return Err(Error::invalid(
+                    "the decoder must give one row, in its own columns, for each payload",
+                ));
+            }
+            (Ok(rows), _) => {
+                self.kept.extend(messages);
+                self.parts.push(rows);
+            }
+            (Err(error), [message]) if self.source.spec.skip_undecodable => {
+                log::debug!("skipping message {}: {error}", message.label(self.partition))
+            }
+            (Err(error), [message]) => {
+                let id = message.label(self.partition);
+                return Err(Error::corrupt(format!(
+                    "message {id} does not decode: {error}. Set on_error to 'skip' to pass over such messages."
+                )));
+            }
+            (Err(_), _) => {
+                let (left, right) = messages.split_at(messages.len() / 2);
+                self.add(decoder, left)?;
+                self.add(decoder, right)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn column(&self, index: usize) -> Result<ArrayRef> {
+        let values = match &self.parts[..] {
+            [only] => Arc::clone(only.column(index)),
+            parts => {
+                concat(&parts.iter().map(|part| part.column(index).as_ref()).collect::<Vec<_>>())?
+            }
+        };
+        if values.len() == self.kept.len() {
+            return Ok(values);
+        }
+        if values.is_empty() {
+            return Ok(arrow::array::new_null_array(values.data_type(), self.kept.len()));
+        }
+        let mut rows = 0_u32..;
+        let places: UInt32Array = self
+            .kept
+            .iter()
+            .map(|message| if message.metadata.null_value { None } else { rows.next() })
+            .collect();
+        Ok(take(&values, &places, None)?)
+    }
+}
+
+pub(super) fn batch(
+    source: &PulsarSource,
+    scan: &ScanContext,
+    id: &SplitId,
+    messages: &[Message],
+    decoder: impl Fn(&Message) -> Arc<dyn PulsarDecoder>,
+) -> Result<RecordBatch> {
+    let mut decoded = Decoded {
+        source,
+        partition: id.bucket,
+        kept: Vec::with_capacity(messages.len()),
+        parts: Vec::new(),
+    };
+    for run in messages.chunk_by(|a, b| a.schema_version == b.schema_version) {
+        decoded.add(&*decoder(&run[0]), run)?;
+    }
+    scan.metrics.add(Counter::Skipped, messages.len() - decoded.kept.len());
+    let width = source.decoding.decoder.schema().fields().len();
+    scan.assemble(decoded.kept.len(), None, |index| match index.checked_sub(width) {
+        None => decoded.column(index),
+        Some(added) => added_column(added, id, &decoded.kept),
+    })
+}
+
+/// One of the columns that [`schema`] adds.
+fn added_column(index: usize, id: &SplitId, messages: &[&Message]) -> Result<ArrayRef> {
+    let (rows, each) = (messages.len(), messages.iter());
+    Ok(match index {
+        0 => RowKind::inserts(rows),
+        1 => Arc::new(StringArray::from_iter_values(std::iter::repeat_n(&id.table, rows))),
+        2 => Arc::new(Int32Array::from_value(id.bucket, rows)),
+        3 => Arc::new(StringArray::from_iter_values(each.map(|message| message.label(id.bucket)))),
+        4 => Arc::new(
+            each.map(|message| message.metadata.key.as_deref().map(String::from_utf8_lossy))
+                .collect::<StringArray>(),
+        ),
+        5 => Arc::new(
+            TimestampMillisecondArray::from_iter_values(each.map(|message| message.publish_time))
+                .with_timezone("UTC"),
+        ),
+        6 => {
+            let times =
+                each.map(|message| Some(message.metadata.event_time).filter(|time| *time != 0));
+            Arc::new(times.collect::<TimestampMillisecondArray>().with_timezone("UTC"))
+        }
+        _ => {
+            let names =
+                MapFieldNames { entry: "entries".into(), key: "key".into(), value: "value".into() };
+            let mut maps = MapBuilder::new(Some(names), StringBuilder::new(), StringBuilder::new());
+            for message in each {
+                for property in &message.metadata.properties {
+                    maps.keys().append_value(String::from_utf8_lossy(&property.key));
+                    maps.values().append_value(String::from_utf8_lossy(&property.value));
+                }
+                maps.append(true)?;
+            }
+            Arc::new(maps.finish())
+        }
+    })
+}

@@ -1,0 +1,329 @@
+//! Topics as a [`Source`]: their columns, their splits, and what a checkpoint means to them.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use futures::future::{BoxFuture, FutureExt};
+use futures::stream::{self, StreamExt, TryStreamExt};
+
+use super::channel::Inbox;
+use super::client::{Client, Consumer};
+use super::cursor::{PulsarStart, PulsarStop};
+use super::decode::Decoding;
+use super::reader::PulsarReader;
+use super::rows;
+use super::spec::Spec;
+use super::subscription::Subscription;
+use super::topic::{self, Topics};
+use crate::error::{Error, ErrorKind, Result};
+use crate::source::{End, MessageId, Plan, Position, Reader, ScanContext, Source, Split, SplitId};
+
+/// How many partitions are asked about at once.
+const CONCURRENCY: usize = 16;
+
+#[derive(Debug, Clone)]
+pub(crate) struct PulsarSource {
+    pub(super) spec: Arc<Spec>,
+    pub(super) client: Arc<Client>,
+    pub(super) decoding: Decoding,
+    topics: Topics,
+    schema: SchemaRef,
+    subscription: Option<Arc<Subscription>>,
+}
+
+/// Where a split's position comes from.
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    Cursor,
+    /// It has appeared under a stream, which reads all of it.
+    Appeared,
+    Checkpoint(Position),
+}
+
+/// Runs `work` on a few partitions at a time, and keeps their order.
+fn each<'a, T: Send + 'a>(work: Vec<BoxFuture<'a, Result<T>>>) -> BoxFuture<'a, Result<Vec<T>>> {
+    stream::iter(work).buffered(CONCURRENCY).try_collect::<Vec<T>>().boxed()
+}
+
+impl PulsarSource {
+    /// Looks the topics up, and fixes the columns.
+    pub(crate) async fn load(spec: Spec) -> Result<Self> {
+        let topics = spec.check()?;
+        let client = Arc::new(Client::new(spec.client.clone())?);
+        let names: BTreeSet<String> =
+            topics.find(&client).await?.into_iter().map(|id| id.table).collect();
+        let decoding = match Decoding::declared(&spec)? {
+            Some(decoding) => decoding,
+            None => registered(&client, &spec, &names).await?.ok_or_else(|| {
+                Error::not_found(format!(
+                    "no topic matches {}, so its columns are unknown. Give 'schema' or 'format'.",
+                    topics.describe()
+                ))
+            })?,
+        };
+        let schema = rows::schema(&decoding.decoder.schema(), spec.metadata)?;
+        let subscription = Subscription::new(&client, &spec).map(Arc::new);
+        Ok(Self { spec: Arc::new(spec), client, decoding, topics, schema, subscription })
+    }
+
+    /// The same read for a query, which must leave subscriptions alone.
+    pub(crate) fn ad_hoc(&self) -> Result<Self> {
+        if self.spec.start == PulsarStart::Subscription {
+            return Err(Error::invalid(
+                "a query does not join a subscription, so it cannot start from one. Use a job, or another start.",
+            ));
+        }
+        Ok(Self { subscription: None, ..self.clone() })
+    }
+
+    /// The subscription, if the messages come through it.
+    pub(super) fn shared(&self) -> Option<&Subscription> {
+        self.subscription.as_deref().filter(|_| self.spec.is_shared())
+    }
+
+    pub(super) async fn browse(&self, id: &SplitId, from: MessageId) -> Result<(Consumer, Inbox)> {
+        // Brokers can grant rights by the prefix of a subscription's name.
+        let prefix = self.spec.subscription.as_deref().unwrap_or("datafusion-fluss");
+        let name = topic::name(id);
+        self.client.browse(&name, prefix, from).await
+    }
+
+    async fn splits(&self, wanted: Vec<(SplitId, Origin)>) -> Result<Vec<Split>> {
+        let mut work = Vec::new();
+        for (id, origin) in wanted {
+            let split = async move {
+                let split = self.client.retry(|| self.split(&id, origin)).await;
+                split.map_err(|e| e.context(topic::name(&id)))
+            };
+            work.push(split.boxed());
+        }
+        each(work).await
+    }
+
+    async fn split(&self, id: &SplitId, origin: Origin) -> Result<Split> {
+        let appeared = origin != Origin::Cursor;
+        if let Some(shared) = self.shared() {
+            shared.join(id, appeared).await?;
+            let count =
+                if let Origin::Checkpoint(position) = origin { position.offset() } else { 0 };
+            return Ok(Split {
+                id: id.clone(),
+                position: Position::Offset(count),
+                end: End::Never,
+            });
+        }
+        let progress = match &self.subscription {
+            Some(subscription) => {
+                let holder = subscription.hold(id, appeared).await?;
+                holder.progress().await?
+            }
+            None => {
+                let (consumer, _inbox) = self.browse(id, MessageId::default()).await?;
+                consumer.progress().await?
+            }
+        };
+        let from = |next| Position::Message { next, millis: None };
+        let position = match (origin, self.spec.start) {
+            (
+                Origin::Checkpoint(Position::Message { next, .. }),
+                PulsarStart::Earliest | PulsarStart::Latest | PulsarStart::Timestamp(_),
+            ) if next.entry > 0 && progress.end.entry > 0 && next.ledger > progress.end.ledger => {
+                return Err(Error::new(
+                    ErrorKind::OffsetOutOfRange,
+                    format!(
+                        "the checkpoint stands at {next}, beyond the topic's end. Is it of another cluster?"
+                    ),
+                ));
+            }
+            (Origin::Checkpoint(position @ Position::Message { .. }), _) => position,
+            (Origin::Checkpoint(_), _) => {
+                return Err(Error::invalid(
+                    "the checkpoint is of a shared subscription, and holds no place in the topic",
+                ));
+            }
+            (_, PulsarStart::Timestamp(millis)) => {
+                Position::Message { next: MessageId::default(), millis: Some(millis) }
+            }
+            (_, PulsarStart::Subscription) => from(progress.acknowledged.ok_or_else(|| {
+                Error::unsupported("the broker does not tell where a subscription stands")
+            })?),
+            (Origin::Appeared, _) | (_, PulsarStart::Earliest) => from(MessageId::default()),
+            (_, PulsarStart::Latest) => from(progress.end),
+            (_, PulsarStart::At(message)) => from(message.place()),
+            (_, PulsarStart::After(message)) => from(message.place_after()),
+        };
+        let before = |before: MessageId| End::Message { before, reached: before <= progress.end };
+        let end = match self.spec.stop {
+            PulsarStop::Latest => before(progress.end),
+            PulsarStop::Never => End::Never,
+            PulsarStop::At(message) => before(message.place()),
+            PulsarStop::After(message) => before(message.place_after()),
+            PulsarStop::Timestamp(millis) => End::Time(millis),
+        };
+        Ok(Split { id: id.clone(), position, end })
+    }
+
+    /// Refuses a message id that does not belong to the one partition read: in any other it
+    /// would mean an arbitrary place.
+    fn check_ids(&self, ids: &BTreeSet<SplitId>) -> Result<()> {
+        let start = if let PulsarStart::At(id) | PulsarStart::After(id) = self.spec.start {
+            Some(id)
+        } else {
+            None
+        };
+        let stop = if let PulsarStop::At(id) | PulsarStop::After(id) = self.spec.stop {
+            Some(id)
+        } else {
+            None
+        };
+        let fits = |partition: Option<i32>| {
+            ids.len() == 1
+                && ids.iter().all(|id| partition.is_none_or(|number| number == id.bucket))
+        };
+        match start.into_iter().chain(stop).all(|id| fits(id.partition())) {
+            true => Ok(()),
+            false => Err(Error::invalid(
+                "a message id is a place in one partition. Read just that one, as in 'orders-partition-0'.",
+            )),
+        }
+    }
+}
+
+/// The decoding by the topics' registered schemas, which must give the same columns.
+async fn registered(
+    client: &Client,
+    spec: &Spec,
+    names: &BTreeSet<String>,
+) -> Result<Option<Decoding>> {
+    let mut first: Option<Decoding> = None;
+    for name in names {
+        let schema = client.retry(|| client.schema(name, None)).await;
+        let decoding = schema
+            .and_then(|schema| Decoding::registered(spec.format, schema))
+            .map_err(|e| e.context(name))?;
+        let columns = decoding.decoder.schema();
+        if first.get_or_insert(decoding).decoder.schema() != columns {
+            return Err(Error::invalid(format!(
+                "{name} has other columns than the topics before it. Read it on its own."
+            )));
+        }
+    }
+    Ok(first)
+}
+
+#[async_trait]
+impl Source for PulsarSource {
+    fn name(&self) -> String {
+        self.topics.describe()
+    }
+
+    fn node_name(&self) -> &'static str {
+        "PulsarScanExec"
+    }
+
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    async fn plan(&self) -> Result<Plan> {
+        let ids = self.topics.find(&self.client).await?;
+        self.check_ids(&ids)?;
+        let wanted: Vec<_> = ids.into_iter().map(|id| (id, Origin::Cursor)).collect();
+        Ok(Plan { splits: self.splits(wanted).await?, ..Plan::default() })
+    }
+
+    async fn resume(&self, saved: Vec<Split>) -> Result<Plan> {
+        let mut live = self.topics.find(&self.client).await?;
+        self.check_ids(&live)?;
+        let mut wanted = Vec::new();
+        let mut ends = Vec::new();
+        for Split { id, position, end } in saved {
+            if live.remove(&id) {
+                wanted.push((id, Origin::Checkpoint(position)));
+                ends.push(end);
+            } else if matches!(self.topics, Topics::Pattern { .. }) && id.table.contains("://") {
+                log::warn!(
+                    "{} is in the checkpoint, but is gone or does not match the pattern",
+                    topic::name(&id)
+                );
+            } else {
+                return Err(Error::invalid(format!(
+                    "the checkpoint is of {}, which this read does not include",
+                    topic::name(&id)
+                )));
+            }
+        }
+        if self.is_unbounded() || ends.contains(&End::Never) {
+            wanted.extend(live.into_iter().map(|id| (id, Origin::Appeared)));
+        }
+        let mut splits = self.splits(wanted).await?;
+        // A read up to 'latest' keeps the ends that it pinned.
+        for (split, end) in splits.iter_mut().zip(ends) {
+            if self.spec.stop == PulsarStop::Latest
+                && matches!(end, End::Message { reached: true, .. })
+            {
+                split.end = end;
+            }
+        }
+        Ok(Plan { splits, ..Plan::default() })
+    }
+
+    fn is_unbounded(&self) -> bool {
+        self.spec.stop == PulsarStop::Never
+    }
+
+    fn discovery_interval(&self) -> Option<Duration> {
+        self.spec.discovery_interval.filter(|_| self.is_unbounded())
+    }
+
+    async fn discover(&self, known: &[SplitId]) -> Result<Vec<Split>> {
+        let found = match self.topics.find(&self.client).await {
+            Ok(mut ids) => {
+                for id in known {
+                    ids.remove(id);
+                }
+                let wanted: Vec<_> = ids.into_iter().map(|id| (id, Origin::Appeared)).collect();
+                self.splits(wanted).await
+            }
+            Err(error) => Err(error),
+        };
+        match found {
+            // The readers decide for how long an outage is borne.
+            Err(error) if error.kind() == ErrorKind::Unavailable => {
+                log::warn!("looking for new partitions: {error}");
+                Ok(Vec::new())
+            }
+            found => found,
+        }
+    }
+
+    fn open(&self, plan: &Plan, scan: Arc<ScanContext>) -> Result<Arc<dyn Reader>> {
+        Ok(Arc::new(PulsarReader::new(self.clone(), scan, plan.splits.len())))
+    }
+
+    async fn commit(&self, splits: &[Split]) -> Result<()> {
+        let Some(subscription) = &self.subscription else { return Ok(()) };
+        let mut work = Vec::new();
+        for split in splits {
+            let commit = async move {
+                match subscription
+                    .commit(split)
+                    .await
+                    .map_err(|e| e.context(topic::name(&split.id)))
+                {
+                    // The checkpoint is the truth, and the next one acknowledges this one's messages too.
+                    Err(error) if error.kind() == ErrorKind::Unavailable => {
+                        log::warn!("the acknowledgement is put off: {error}");
+                        Ok(())
+                    }
+                    outcome => outcome,
+                }
+            };
+            work.push(commit.boxed());
+        }
+        each(work).await.map(drop)
+    }
+}

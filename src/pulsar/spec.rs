@@ -1,0 +1,231 @@
+//! What to read and how, from the options that SQL, the builder and job files share.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::datatypes::Fields;
+
+use super::client::{Settings, parse_url};
+use super::columns;
+use super::cursor::{PulsarStart, PulsarStop};
+use super::decode::PulsarDecoder;
+use super::topic::Topics;
+use crate::error::{Error, Result, did_you_mean};
+use crate::options::{Secret, either, parse_bool, parse_duration};
+
+/// What [`Spec::set`] takes.
+pub(crate) const OPTIONS: [&str; 18] = [
+    "service_url",
+    "topic",
+    "pattern",
+    "format",
+    "schema",
+    "start",
+    "stop",
+    "metadata",
+    "on_error",
+    "subscription",
+    "subscription_type",
+    "token",
+    "token_file",
+    "tls_ca_file",
+    "listener_name",
+    "timeout",
+    "retry_timeout",
+    "discovery_interval",
+];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Format {
+    Auto,
+    Json,
+    Avro,
+    Text,
+    Bytes,
+}
+
+/// A subscription's type, numbered as in the protocol.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Sharing {
+    Exclusive = 0,
+    Shared = 1,
+    Failover = 2,
+    KeyShared = 3,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Spec {
+    pub(crate) topics: Vec<String>,
+    pub(crate) pattern: Option<String>,
+    pub(crate) columns: Option<Fields>,
+    pub(crate) decoder: Option<Arc<dyn PulsarDecoder>>,
+    pub(crate) start: PulsarStart,
+    pub(crate) stop: PulsarStop,
+    pub(crate) metadata: bool,
+    pub(super) format: Format,
+    pub(super) skip_undecodable: bool,
+    pub(super) subscription: Option<String>,
+    pub(super) sharing: Sharing,
+    /// Whether [`PulsarStart::Subscription`] makes a missing subscription at the topic's end.
+    pub(super) reset_to_latest: bool,
+    pub(super) client: Settings,
+    pub(super) retry_timeout: Duration,
+    pub(super) discovery_interval: Option<Duration>,
+}
+
+impl Default for Spec {
+    fn default() -> Self {
+        Self {
+            topics: Vec::new(),
+            pattern: None,
+            columns: None,
+            decoder: None,
+            start: PulsarStart::Earliest,
+            stop: PulsarStop::Latest,
+            metadata: false,
+            format: Format::Auto,
+            skip_undecodable: false,
+            subscription: None,
+            sharing: Sharing::Exclusive,
+            reset_to_latest: false,
+            client: Settings {
+                addresses: Vec::new(),
+                tls: false,
+                tls_ca_file: None,
+                token: None,
+                token_file: None,
+                listener: None,
+                timeout: Duration::from_secs(15),
+            },
+            retry_timeout: Duration::from_secs(300),
+            discovery_interval: Some(Duration::from_secs(30)),
+        }
+    }
+}
+
+/// The value that `text` names, whatever its case.
+pub(super) fn choose<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T> {
+    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+    found.map(|(_, value)| *value).ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
+        Error::invalid(format!("'{text}' is not one of {}", names.join(", ")))
+    })
+}
+
+impl Spec {
+    pub(crate) fn set(&mut self, option: &str, value: &str) -> Result<()> {
+        if !OPTIONS.contains(&option) {
+            return Err(Error::invalid(format!(
+                "unknown option '{option}'.{}",
+                did_you_mean(option, OPTIONS)
+            )));
+        }
+        self.apply(option, value).map_err(|e| e.context(format_args!("option '{option}'")))
+    }
+
+    pub(super) fn apply(&mut self, option: &str, value: &str) -> Result<()> {
+        if value.trim().is_empty() {
+            return Err(Error::invalid("it must not be blank"));
+        }
+        let text = Some(value.to_owned());
+        match option {
+            "service_url" => (self.client.addresses, self.client.tls) = parse_url(value)?,
+            "topic" => self.topics.extend(value.split([',', ';']).map(str::to_owned)),
+            "pattern" => self.pattern = text,
+            "format" => {
+                use Format::{Auto, Avro, Bytes, Json, Text};
+                self.format = choose(
+                    value,
+                    &[
+                        ("auto", Auto),
+                        ("json", Json),
+                        ("avro", Avro),
+                        ("string", Text),
+                        ("bytes", Bytes),
+                        ("raw", Bytes),
+                    ],
+                )?;
+            }
+            "schema" => self.columns = Some(columns::parse(value)?),
+            "start" => self.start = value.parse()?,
+            "stop" => self.stop = value.parse()?,
+            "metadata" => self.metadata = parse_bool(value)?,
+            "on_error" => self.skip_undecodable = either(value, "fail", "skip")?,
+            "subscription" => self.subscription = text,
+            "subscription_type" => {
+                use Sharing::{Exclusive, Failover, KeyShared, Shared};
+                self.sharing = choose(
+                    value,
+                    &[
+                        ("exclusive", Exclusive),
+                        ("failover", Failover),
+                        ("shared", Shared),
+                        ("key_shared", KeyShared),
+                    ],
+                )?;
+            }
+            "token" => self.client.token = text.map(Secret),
+            "token_file" => self.client.token_file = text,
+            "tls_ca_file" => self.client.tls_ca_file = text,
+            "listener_name" => self.client.listener = text,
+            "timeout" => self.client.timeout = parse_duration(value)?,
+            "retry_timeout" => self.retry_timeout = parse_duration(value)?,
+            "discovery_interval" if matches!(value.trim(), "0" | "-1") => {
+                self.discovery_interval = None
+            }
+            "discovery_interval" => self.discovery_interval = Some(parse_duration(value)?),
+            _ => return Err(Error::invalid("it is not an option of a read")),
+        }
+        Ok(())
+    }
+
+    /// Whether the subscription's consumers divide its messages among them.
+    pub(super) fn is_shared(&self) -> bool {
+        matches!(self.sharing, Sharing::Shared | Sharing::KeyShared)
+    }
+
+    /// Refuses options that contradict each other, and resolves the topics' names.
+    pub(super) fn check(&self) -> Result<Topics> {
+        let client = &self.client;
+        let from_an_end = matches!(
+            self.start,
+            PulsarStart::Earliest | PulsarStart::Latest | PulsarStart::Subscription
+        );
+        let faults = [
+            (client.addresses.is_empty(), "option 'service_url' is missing"),
+            (
+                client.token.is_some() && client.token_file.is_some(),
+                "give 'token' or 'token_file', not both",
+            ),
+            (
+                client.tls_ca_file.is_some() && !client.tls,
+                "'tls_ca_file' needs a service URL that starts with pulsar+ssl://",
+            ),
+            (
+                self.start == PulsarStart::Latest && self.stop == PulsarStop::Latest,
+                "a read from 'latest' to 'latest' is always empty. Stop at 'never' to follow the topic.",
+            ),
+            (
+                self.columns.is_some() && !matches!(self.format, Format::Auto | Format::Json),
+                "only the format 'json' takes declared columns",
+            ),
+            (
+                self.decoder.is_some() && (self.columns.is_some() || self.format != Format::Auto),
+                "a decoder takes the place of 'format' and 'schema'",
+            ),
+            (
+                self.subscription.is_none()
+                    && (self.is_shared() || self.start == PulsarStart::Subscription),
+                "the subscription's name is missing",
+            ),
+            (
+                self.is_shared() && (self.stop != PulsarStop::Never || !from_an_end),
+                "a shared subscription has no order: it starts at 'earliest' or 'latest', and stops 'never'",
+            ),
+        ];
+        match faults.into_iter().find(|(holds, _)| *holds) {
+            Some((_, fault)) => Err(Error::invalid(fault)),
+            None => Topics::new(&self.topics, self.pattern.as_deref()),
+        }
+    }
+}
