@@ -221,7 +221,8 @@ fn column(values: &[Option<&Value>], data_type: &DataType) -> Result<ArrayRef> {
         }
         DataType::Map(entries, _) => {
             let DataType::Struct(pair) = entries.data_type() else { return Err(mismatch()) };
-            let (mut lengths, mut keys, mut items) = (Vec::new(), Vec::new(), Vec::new());
+            let (mut lengths, mut keys) = (Vec::<usize>::new(), Vec::<&str>::new());
+            let mut items: Vec<Option<&Value>> = Vec::new();
             for map in gather!(Vec<_>, Value::Map(map) => map) {
                 let mut sorted: Vec<(&String, &Value)> = map.into_iter().flatten().collect();
                 sorted.sort_unstable_by_key(|(key, _)| *key);

@@ -127,7 +127,7 @@ fn refusal(code: i32, message: &str) -> Error {
         ),
         4 => Error::new(ErrorKind::Denied, format!("not authorised ({message})")),
         5 => Error::unavailable(format!("another consumer holds the subscription ({message})")),
-        11 => Error::not_found(format!("it does not exist ({message})")),
+        11 => Error::not_found("it does not exist. Check its name, or create it in Pulsar."),
         10 | 12 | 17..=19 | 22 => Error::invalid(message),
         _ => Error::unavailable(message),
     }

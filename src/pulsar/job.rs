@@ -68,13 +68,16 @@ fn spec(options: &BTreeMap<String, String>, streaming: bool) -> Result<Spec> {
         stop: if streaming { PulsarStop::Never } else { PulsarStop::Latest },
         ..Spec::default()
     };
-    let mut fields = Vec::new();
+    let mut fields: Vec<(&str, &str)> = Vec::new();
+    let has_fields = options.keys().any(|key| key.starts_with("schema.fields."));
     for (key, value) in options {
         let name = RENAMED
             .iter()
             .find(|(theirs, _)| *theirs == key.as_str())
             .map_or(key.as_str(), |(_, ours)| *ours);
-        let applied = if OPTIONS.contains(&name) {
+        let applied = if name == "schema" && has_fields {
+            Ok(())
+        } else if OPTIONS.contains(&name) {
             spec.apply(name, value)
         } else if COMBINED.contains(&name) {
             combined(&mut spec, name, value, options)
@@ -97,7 +100,10 @@ fn spec(options: &BTreeMap<String, String>, streaming: bool) -> Result<Spec> {
         };
         applied.map_err(|e| e.context(format_args!("option '{key}'")))?;
     }
-    if spec.columns.is_none() && !fields.is_empty() {
+    if has_fields {
+        // Beside its fields, `schema` only tells their order.
+        let order = format!(", {}", options.get("schema").map_or("", String::as_str));
+        fields.sort_by_cached_key(|(path, data_type)| order.find(&format!(", {path} {data_type}")));
         spec.set("schema", &declaration(&fields))?;
     }
     if !streaming && spec.stop == PulsarStop::Never {
@@ -161,7 +167,7 @@ fn combined(
     Ok(())
 }
 
-/// Declares the columns that sorted paths and their types describe. A dot leads into a row.
+/// Declares the columns that paths and their types describe. A dot leads into a row.
 fn declaration(fields: &[(&str, &str)]) -> String {
     fn head(path: &str) -> &str {
         path.split_once('.').map_or(path, |(head, _)| head)

@@ -206,7 +206,7 @@ impl Read {
         let reader = Arc::clone(&self.reader);
         self.top_up(link);
         let mut arrived = self.wait(link).await?;
-        let (mut bytes, mut count, mut last) = (0, 0, None);
+        let (mut bytes, mut count, mut last) = (0_usize, 0_usize, None::<Id>);
         while let Some((id, entry)) = arrived {
             bytes += entry.len();
             let messages = entry::unpack(&id, entry).map_err(|e| {
