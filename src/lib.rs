@@ -45,14 +45,20 @@ mod checkpoint;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+#[cfg(feature = "ballista")]
+pub mod cluster;
 mod error;
 mod exec;
 #[cfg(feature = "flight")]
 pub mod flight;
 mod fluss;
+#[cfg(feature = "job")]
+pub mod job;
 #[cfg(feature = "local")]
 pub mod local;
 mod options;
+#[cfg(feature = "pulsar")]
+mod pulsar;
 mod runtime;
 mod source;
 mod sql;
@@ -68,3 +74,8 @@ pub use crate::sql::{
     FlussSession, FlussSessionBuilder, InsertMode, Output, ScriptStatement, Statement, StatementKind, split_script,
 };
 pub use crate::table::{ChangeStream, FlussTable, FlussTableBuilder, install_planner};
+#[cfg(feature = "pulsar")]
+pub use crate::{
+    pulsar::{PulsarDecoder, PulsarMessageId, PulsarStart, PulsarStop},
+    table::{PulsarTable, PulsarTableBuilder},
+};

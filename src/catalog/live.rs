@@ -102,6 +102,8 @@ impl SchemaProvider for Database {
         match self.connection.find_table(&table).await {
             Ok(table) => Ok(Some(relations::relation(&self.connection, table, relation)?)),
             Err(e) if e.kind() == ErrorKind::NotFound => Ok(None),
+            // A function too, which must work without a cluster, but a likely name for a table.
+            Err(e) if e.kind() == ErrorKind::Unavailable && name == "range" => Ok(None),
             Err(e) => Err(e.into()),
         }
     }

@@ -25,6 +25,10 @@ pub(super) struct ClientArgs {
 }
 
 impl ClientArgs {
+    pub(super) fn is_given(&self) -> bool {
+        self.scheduler.is_some()
+    }
+
     /// Attaches `session` to the scheduler, if one was named.
     pub(super) fn attach(&self, session: FlussSession) -> FlussSession {
         if let Some(cluster) = self.scheduler.clone() {

@@ -1,9 +1,12 @@
 //! The `fluss-sql` command: its arguments, its subcommands and its exit status.
 
 mod args;
+#[cfg(feature = "ballista")]
+mod cluster;
 mod console;
 mod demo;
 mod editor;
+mod job;
 mod local;
 mod printer;
 mod progress;
@@ -49,9 +52,17 @@ enum Command {
     Demo(demo::Args),
     /// Start, stop or inspect a one-node Fluss on this machine
     Local(local::Args),
+    /// Run a SeaTunnel job file, exactly once
+    Job(job::Args),
     /// Serve SQL over Arrow Flight SQL
     #[cfg(feature = "flight")]
     Serve(serve::Args),
+    /// Run a Ballista scheduler
+    #[cfg(feature = "ballista")]
+    Scheduler(cluster::SchedulerArgs),
+    /// Run a Ballista executor
+    #[cfg(feature = "ballista")]
+    Executor(cluster::ExecutorArgs),
     /// Print a completion script for a shell
     Completions {
         #[arg(value_enum)]
@@ -115,11 +126,20 @@ async fn dispatch(cli: Cli, matches: &ArgMatches) -> Flow {
     if shell.has_scripts() {
         return Err(Error::invalid("-c and -f cannot be combined with a subcommand").into());
     }
+#[cfg(feature = "ballista")]
+    if shell.cluster.is_given() && !matches!(subcommand, Command::Demo(_)) {
+        return Err(Error::invalid("--scheduler belongs after the subcommand").into());
+    }
     match subcommand {
         Command::Demo(args) => demo::run(&args, &shell, &global).await?,
+        Command::Job(args) => job::run(&args, &global).await?,
         Command::Local(args) => local::run(&args, &global)?,
         #[cfg(feature = "flight")]
         Command::Serve(args) => serve::run(&args, &global).await?,
+#[cfg(feature = "ballista")]
+Command::Scheduler(args) => cluster::scheduler(&args, &global).await?,
+#[cfg(feature = "ballista")]
+Command::Executor(args) => cluster::executor(&args, &global).await?,
         Command::Completions { shell } => completions(shell)?,
     }
     Ok(())

@@ -7,7 +7,24 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder, Time};
 
 use crate::error::Result;
-use crate::source::{Counter, Memory, Metrics, Reservation};
+use crate::source::{Counter, Memory, Metrics, Reservation, ScanContext, Source};
+
+/// The context for reading all of `source`'s columns outside a plan, in one task, keeping positions.
+pub(crate) fn whole_rows(source: &dyn Source, pool: &Arc<dyn MemoryPool>) -> (ScanContext, Arc<ScanMetrics>) {
+    let (schema, metrics) = (source.schema(), ScanMetrics::new(&ExecutionPlanMetricsSet::new()));
+    let scan = ScanContext {
+        projection: (0..schema.fields().len()).collect(),
+        schema,
+        predicate: None,
+        limit: None,
+        batch_rows: 8192,
+        pollers: 1,
+        resumable: true,
+        memory: PoolMemory::new(pool, format!("ChangeStream[{}]", source.name())),
+        metrics: Arc::clone(&metrics) as _,
+    };
+    (scan, metrics)
+}
 
 #[derive(Debug)]
 pub(crate) struct PoolMemory {

@@ -7,7 +7,7 @@ mod predicate;
 mod scan;
 mod write;
 
-pub(crate) use self::backing::{PoolMemory, ScanMetrics};
+pub(crate) use self::backing::{ScanMetrics, whole_rows};
 pub(crate) use self::join::{JoinExec, Matches, Step};
 pub(crate) use self::lookup::LookupExec;
 pub(crate) use self::predicate::ExprPredicate;

@@ -9,7 +9,7 @@ use arrow::compute::BatchCoalescer;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{Result, Statistics, internal_err};
+use datafusion::common::{Result, ScalarValue, Statistics, internal_err};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::{Column, DynamicFilterPhysicalExpr};
@@ -27,7 +27,7 @@ use parking_lot::Mutex;
 
 use super::backing::{PoolMemory, ScanMetrics};
 use super::predicate::{ExprPredicate, remap};
-use crate::source::{self, Event, Plan, Predicate, Reader, RowCount, ScanContext, Source, Split};
+use crate::source::{self, Bounds, Event, Plan, Predicate, Reader, RowCount, ScanContext, Source, Split};
 
 /// How many splits a plan's line shows.
 const SHOWN_SPLITS: usize = 8;
@@ -42,6 +42,8 @@ pub(crate) struct ScanExec {
     dynamic_filters: Vec<Arc<dyn PhysicalExpr>>,
     /// A hint for the reader. The node above applies the limit.
     limit: Option<usize>,
+    /// Guesses at the range of each output column, for the statistics. Mostly there are none.
+    ranges: Vec<Option<Bounds>>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
     counters: Arc<ScanMetrics>,
@@ -61,6 +63,7 @@ impl ScanExec {
             plan: Arc::new(plan),
             filters: Vec::new(),
             dynamic_filters: Vec::new(),
+            ranges: Vec::new(),
             reader: Arc::default(),
             source,
             projection,
@@ -75,6 +78,26 @@ impl ScanExec {
 
     pub(crate) fn projection(&self) -> &[usize] {
         &self.projection
+    }
+
+    /// What an executor needs, beside the source and the projection, to make this scan again.
+    #[cfg(feature = "ballista")]
+    pub(crate) fn parts(&self) -> (&Plan, &[Arc<dyn PhysicalExpr>], Option<usize>) {
+        (&self.plan, &self.filters, self.limit)
+    }
+
+    #[cfg(feature = "ballista")]
+    pub(crate) fn with_filters(self, filters: Vec<Arc<dyn PhysicalExpr>>) -> Self {
+        Self { filters, ..self }
+    }
+
+    pub(crate) fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    pub(crate) fn with_ranges(&self, ranges: Vec<Option<Bounds>>) -> Self {
+        // New properties make the nodes above work theirs out again.
+        Self { ranges, properties: Arc::new((*self.properties).clone()), ..self.variant() }
     }
 
     /// Whether it applies filters of its own.
@@ -249,6 +272,12 @@ impl ExecutionPlan for ScanExec {
             column.byte_size = statistics.num_rows.multiply(&Precision::Inexact(width));
             if !field.is_nullable() {
                 column.null_count = Precision::Exact(0);
+            }
+        }
+        for (column, range) in statistics.column_statistics.iter_mut().zip(&self.ranges) {
+            if let Some(Bounds { min, max }) = range {
+                column.min_value = Precision::Inexact(ScalarValue::try_from_array(min, 0)?);
+                column.max_value = Precision::Inexact(ScalarValue::try_from_array(max, 0)?);
             }
         }
         let sizes = statistics.column_statistics.iter().map(|column| column.byte_size);

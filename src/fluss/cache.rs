@@ -209,7 +209,7 @@ impl Visit {
     }
 }
 
-fn bounds_of(values: &ArrayRef) -> Option<Bounds> {
+pub(super) fn bounds_of(values: &ArrayRef) -> Option<Bounds> {
     /// Longer strings would not fit in [`ENTRY_BYTES`].
     const MAX_STRING: usize = 64;
 

@@ -11,6 +11,7 @@ use tokio_util::task::TaskTracker;
 
 use super::cache::Cache;
 use super::routing::Leaders;
+use super::sample::Samples;
 use super::storage::{Storage, Token};
 use super::wire::messages::{GetFileToken, Metadata, MetadataResponse, ServerNode};
 use super::wire::{Pool, Request};
@@ -36,6 +37,7 @@ pub(super) struct Shared {
     storage: OnceLock<Storage>,
     pub(super) leaders: Leaders,
     pub(super) cache: Arc<Cache>,
+    pub(super) samples: Samples,
     pub(super) clean_up: TaskTracker,
 }
 
@@ -64,6 +66,7 @@ impl FlussConnection {
             bootstrapping: tokio::sync::Mutex::default(),
             storage: OnceLock::new(),
             leaders: Leaders::default(),
+            samples: Samples::default(),
             clean_up: TaskTracker::new(),
         }))
     }

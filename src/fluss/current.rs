@@ -34,6 +34,8 @@ pub(super) struct Sources {
     pub(super) columns: Vec<usize>,
     pub(super) budget: Arc<Budget>,
     pub(super) scan: Arc<ScanContext>,
+    /// Another process planned the scan, and a task that is run again must get the same rows.
+    pub(super) pinned: bool,
 }
 
 /// Some current rows.
@@ -243,13 +245,13 @@ async fn open_base(sources: &Sources, id: &SplitId, mut rows: Rows) -> Result<(R
         }
         connection.confirm(table, bucket.partition.as_slice()).await?;
         match connection.snapshots(table, id.partition.as_ref()).await?.remove(&id.bucket) {
-            Some(newer) if newer.id > snapshot => {
+            Some(newer) if newer.id > snapshot && !sources.pinned => {
                 rows = Rows { snapshot: Some(newer.id), log_from: newer.log_offset, log_to: rows.log_to.max(newer.log_offset), done: 0 };
             }
             _ => break error,
         }
     };
-    if !sources.scan.resumable {
+    if !sources.scan.resumable && !sources.pinned {
         match ServerScan::open(connection, table, bucket).await {
             Ok(scan) => {
                 let at = scan.log_offset;

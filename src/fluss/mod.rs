@@ -18,6 +18,7 @@ mod planning;
 mod reader;
 mod routing;
 mod row;
+mod sample;
 mod snapshot;
 mod source;
 mod sst;

@@ -6,12 +6,18 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::FlussConnection;
 use super::table_info::{Bucket, TableInfo};
-use super::wire::messages::{GetTableStats, ListOffsets, StatsBucket};
+use super::wire::messages::{FetchBucket, FetchLog, FetchTable, GetTableStats, ListOffsets, StatsBucket};
 use super::wire::{self, Pool, code};
 use crate::error::{Error, Result};
 
 /// How many requests for offsets may be in flight.
 const CONCURRENCY: usize = 64;
+
+// The protocol's kinds of offset.
+const EARLIEST: i32 = 0;
+const LATEST: i32 = 1;
+const AT_TIME: i32 = 2;
+const END_AT_ELECTION: i32 = 3;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum OffsetKind {
@@ -57,7 +63,7 @@ impl FlussConnection {
                 let answer = match answers.remove(&bucket.index) {
                     Some(answer) => answer,
                     None => async {
-                        answers = list(&*self.leader(table, bucket).await?, &group[done..], kind).await?;
+                        answers = ask(&*self.leader(table, bucket).await?, table, &group[done..], kind).await?;
                         answers.remove(&bucket.index).unwrap_or_else(|| Err(Error::corrupt("the server gave no offset")))
                     }
                     .await,
@@ -97,13 +103,46 @@ impl FlussConnection {
     }
 }
 
-/// One request for `buckets`, which all belong to one partition.
-async fn list(leader: &Pool, buckets: &[Bucket], kind: OffsetKind) -> Result<HashMap<i32, Result<Option<i64>>>> {
+type Answers = HashMap<i32, Result<Option<i64>>>;
+
+/// Asks about `buckets`, which all belong to one partition.
+///
+/// Any replica answers for offsets, and with its own watermark. That of a follower, or of a leader
+/// just elected, can lie before rows that were acknowledged, and a scan would silently miss them.
+/// So a server must show that it leads, by being willing to serve a fetch, and that its watermark
+/// has reached the end that its log had when it took the lead.
+async fn ask(server: &Pool, table: &TableInfo, buckets: &[Bucket], kind: OffsetKind) -> Result<Answers> {
     let (kind, timestamp) = match kind {
-        OffsetKind::Earliest => (0, None),
-        OffsetKind::Latest => (1, None),
-        OffsetKind::At(millis) => (2, Some(millis.max(0))),
+        OffsetKind::Earliest => return list(server, buckets, EARLIEST, None).await,
+        OffsetKind::Latest => (LATEST, None),
+        OffsetKind::At(millis) => (AT_TIME, Some(millis.max(0))),
     };
+    if table.definition.has_property("table.replication.factor", "1") {
+        return list(server, buckets, kind, timestamp).await;
+    }
+    let beyond = |b: &Bucket| FetchBucket { partition_id: b.partition, bucket: b.index, offset: i64::MAX, max_bytes: 0 };
+    let tables = vec![FetchTable { table_id: table.id, buckets: buckets.iter().map(beyond).collect(), ..Default::default() }];
+    let probe = FetchLog { follower: -1, tables, max_wait_ms: Some(0), ..Default::default() };
+    let (probe, floors) = futures::try_join!(server.call(&probe), list(server, buckets, END_AT_ELECTION, None))?;
+    let mut latest = list(server, buckets, LATEST, None).await?;
+    for probed in probe.tables.iter().flat_map(|table| &table.buckets) {
+        let leads = wire::check(probed.error_code.filter(|code| *code != code::OFFSET_OUT_OF_RANGE), probed.error_message.as_deref());
+        let behind = matches!((latest.get(&probed.bucket), floors.get(&probed.bucket)), (Some(Ok(end)), Some(Ok(floor))) if end < floor);
+        match leads {
+            Err(error) => drop(latest.insert(probed.bucket, Err(error))),
+            Ok(()) if behind => drop(latest.insert(probed.bucket, Err(Error::unavailable("its new leader has not caught up yet")))),
+            Ok(()) => {}
+        }
+    }
+    if kind == LATEST {
+        return Ok(latest);
+    }
+    let mut answers = list(server, buckets, kind, timestamp).await?;
+    answers.extend(latest.into_iter().filter(|(_, answer)| answer.is_err()));
+    Ok(answers)
+}
+
+async fn list(leader: &Pool, buckets: &[Bucket], kind: i32, timestamp: Option<i64>) -> Result<Answers> {
     let request = ListOffsets {
         follower: -1,
         kind,

@@ -82,6 +82,7 @@ impl FlussReader {
             columns: self.columns.clone(),
             budget: Arc::clone(&self.snapshot_budget),
             scan: Arc::clone(&self.scan),
+            pinned: self.lease.is_none(),
         });
         tables.insert(table.id, Arc::clone(&sources));
         Ok(sources)

@@ -95,8 +95,9 @@ impl FlussSource {
         let first = first.ok_or_else(|| Error::not_found(format!("no table matches {}", describe(&spec.tables))))?;
         let from_rows = spec.start == StartCursor::Full && (first.has_primary_key() || spec.has_many());
         let layout = Arc::new(Layout::new(&first, spec.shape, from_rows, spec.has_many())?);
-        if let Some(wider) = tables.iter().find(|table| table.columns().len() > layout.width) {
-            return Err(mismatch(wider, &first));
+        // As it is between adding a column to one table and to the next.
+        if let Some(wider) = tables.iter().find(|table| table.columns().len() > layout.width && first.agrees_with(table.columns())) {
+            log::warn!("{} has columns that {} lacks, which are left out", wider.name, first.name);
         }
         let shared = Shared { connection: connection.clone(), spec, layout, first, tables: Mutex::default() };
         let source = Self { shared: Arc::new(shared), narrowing: Narrowing::default() };

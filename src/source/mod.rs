@@ -33,6 +33,8 @@ pub(crate) use self::cursor::parse_timestamp;
 pub use self::cursor::{Offsets, StartCursor, StopCursor};
 pub(crate) use self::feed::{DRAINED_AND_DROPPED, Event, discover, feed};
 pub use self::row_kind::{ROW_KIND_COLUMN, RowKind};
+#[cfg(feature = "pulsar")]
+pub(crate) use self::split::MessageId;
 pub(crate) use self::split::{End, PartitionRef, Position, Rows, Split, SplitId};
 use crate::error::Result;
 

@@ -9,15 +9,12 @@ use std::task::{Context, Poll};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::execution::memory_pool::{MemoryPool, UnboundedMemoryPool};
-use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::stream::{BoxStream, Stream, StreamExt};
 
 use crate::checkpoint::Checkpoint;
 use crate::error::Result;
-use crate::exec::{PoolMemory, ScanMetrics};
-use crate::source::{self, Counter, Event, ScanContext, Source, Split, SplitId};
-
-const BATCH_ROWS: usize = 8192;
+use crate::exec::{self, ScanMetrics};
+use crate::source::{self, Counter, Event, Source, Split, SplitId};
 
 /// Batches of a table's rows, in order within each bucket, with the positions after them.
 ///
@@ -37,19 +34,9 @@ impl ChangeStream {
             Some(checkpoint) => source.resume(checkpoint.splits.clone()).await?,
             None => source.plan().await?,
         };
-        let (schema, metrics) = (source.schema(), ScanMetrics::new(&ExecutionPlanMetricsSet::new()));
         let pool = pool.cloned().unwrap_or_else(|| Arc::new(UnboundedMemoryPool::default()));
-        let scan = ScanContext {
-            schema: Arc::clone(&schema),
-            projection: (0..schema.fields().len()).collect(),
-            predicate: None,
-            limit: None,
-            batch_rows: BATCH_ROWS,
-            pollers: 1,
-            resumable: true,
-            memory: PoolMemory::new(&pool, format!("ChangeStream[{}]", source.name())),
-            metrics: Arc::clone(&metrics) as _,
-        };
+        let (scan, metrics) = exec::whole_rows(&*source, &pool);
+        let schema = source.schema();
         let reader = source.open(&plan, Arc::new(scan))?;
         let splits = plan.splits.iter().map(|split| (split.id.clone(), (split.clone(), 0))).collect();
         let discovered = source::discover(&source, &plan.splits);

@@ -2,8 +2,11 @@
 
 mod changes;
 mod dml;
+mod join_order;
 mod joins;
 mod provider;
+#[cfg(feature = "pulsar")]
+mod pulsar;
 mod pushdown;
 mod streams;
 mod target;
@@ -15,6 +18,8 @@ use datafusion::prelude::SessionContext;
 
 pub use self::changes::ChangeStream;
 pub use self::provider::{FlussTable, FlussTableBuilder};
+#[cfg(feature = "pulsar")]
+pub use self::pulsar::{PulsarTable, PulsarTableBuilder};
 
 /// Teaches `ctx` what a table provider alone cannot do. [`install`](crate::install) includes this.
 ///
@@ -29,6 +34,9 @@ pub fn install_planner(ctx: &SessionContext) {
     let mut rules = state.physical_optimizers().to_vec();
     if rules.iter().any(|rule| rule.name() == joins::NAME) {
         return;
+    }
+    for rule in rules.iter_mut().filter(|rule| rule.name() == "join_selection") {
+        *rule = Arc::new(join_order::SampledJoinSelection(Arc::clone(rule)));
     }
     // Joins are replaced as the planner made them. Streams are seen to just before the last rule,
     // DataFusion's own check, whose message for them helps nobody.

@@ -40,7 +40,7 @@ async fn value_that_does_not_fit_is_refused_by_column() {
         for (i, (_, value)) in cases.iter().enumerate() {
             for source in [format!("VALUES (1, {value})"), format!("SELECT 1, {value}")] {
                 let sql = format!("INSERT INTO {table} (id, c{i}) {source}");
-                db.refuses(&sql, &format!("'c{i}'")).await;
+                db.refuses(&sql, &format!("column 'c{i}")).await;
             }
         }
         db.check(&format!("SELECT count(*) FROM {table}"), &["0"]).await;

@@ -92,11 +92,6 @@ impl SnapshotEntries {
         })
     }
 
-    /// An upper bound on the entries: it counts old versions and tombstones too.
-    pub(crate) fn entry_count(&self) -> u64 {
-        self.entry_count
-    }
-
     /// The bytes to reserve for as long as this is read.
     pub(crate) fn memory(&self) -> usize {
         self.memory

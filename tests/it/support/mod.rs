@@ -6,6 +6,8 @@ pub mod peer;
 #[allow(dead_code)]
 pub mod proxy;
 #[allow(dead_code)]
+pub mod pulsar;
+#[allow(dead_code)]
 pub mod s3;
 
 use std::fmt::Display;
