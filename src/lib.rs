@@ -71,7 +71,8 @@ pub use crate::fluss::FlussConnection;
 pub use crate::options::ClientOptions;
 pub use crate::source::{Offsets, ROW_KIND_COLUMN, RowKind, StartCursor, StopCursor};
 pub use crate::sql::{
-    FlussSession, FlussSessionBuilder, InsertMode, Output, ScriptStatement, Statement, StatementKind, split_script,
+    FlussSession, FlussSessionBuilder, InsertMode, Output, ScriptStatement, Statement,
+    StatementKind, split_script,
 };
 pub use crate::table::{ChangeStream, FlussTable, FlussTableBuilder, install_planner};
 #[cfg(feature = "pulsar")]

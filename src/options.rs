@@ -72,7 +72,10 @@ const KEYS: &[(&str, Setter)] = &[
     ("poll.timeout.ms", field!(poll_timeout, parse_millis)),
     ("client.scanner.log.fetch.wait-max-time", field!(poll_timeout, parse_duration)),
     ("client.scanner.log.fetch.max-bytes", field!(fetch_bytes, parse_request_size)),
-    ("client.scanner.log.fetch.max-bytes-for-bucket", field!(bucket_fetch_bytes, parse_request_size)),
+    (
+        "client.scanner.log.fetch.max-bytes-for-bucket",
+        field!(bucket_fetch_bytes, parse_request_size),
+    ),
     ("client.scanner.buffer.memory-size", field!(scan_buffer_bytes, parse_request_size)),
     ("client.scanner.cache.memory-size", field!(cache_bytes, parse_size)),
     ("client.writer.batch-size", field!(write_batch_bytes, parse_request_size)),
@@ -83,12 +86,22 @@ const KEYS: &[(&str, Setter)] = &[
     ("scan.partition.discovery.interval", field!(discovery_interval, parse_duration)),
     ("auto.offset.reset", field!(skip_expired, |v| either(v, "none", "earliest"))),
     ("client.security.protocol", field!(sasl, |v| either(v, "PLAINTEXT", "SASL"))),
-    ("client.security.sasl.mechanism", |_, value| match value.trim().eq_ignore_ascii_case("PLAIN") {
-        true => Ok(()),
-        false => Err(Error::unsupported(format!("'{value}' is not supported; Fluss offers PLAIN"))),
+    ("client.security.sasl.mechanism", |_, value| {
+        match value.trim().eq_ignore_ascii_case("PLAIN") {
+            true => Ok(()),
+            false => {
+                Err(Error::unsupported(format!("'{value}' is not supported; Fluss offers PLAIN")))
+            }
+        }
     }),
-    ("client.security.sasl.username", field!(username, |v: &str| Ok::<_, Error>(Some(v.to_owned())))),
-    ("client.security.sasl.password", field!(password, |v: &str| Ok::<_, Error>(Some(Secret(v.to_owned()))))),
+    (
+        "client.security.sasl.username",
+        field!(username, |v: &str| Ok::<_, Error>(Some(v.to_owned()))),
+    ),
+    (
+        "client.security.sasl.password",
+        field!(password, |v: &str| Ok::<_, Error>(Some(Secret(v.to_owned())))),
+    ),
     ("client.security.sasl.password-file", field!(password, read_password)),
     ("client.security.sasl.jaas.config", set_jaas),
 ];
@@ -204,9 +217,13 @@ impl ClientOptions {
         if !self.sasl {
             return Ok(None);
         }
-        let missing = |what: &str| Error::invalid(format!("'client.security.protocol' is SASL, which needs {what}"));
-        let user = self.username.clone().ok_or_else(|| missing("'client.security.sasl.username'"))?;
-        let password = self.password.clone().or_else(|| std::env::var(PASSWORD_VARIABLE).ok().map(Secret));
+        let missing = |what: &str| {
+            Error::invalid(format!("'client.security.protocol' is SASL, which needs {what}"))
+        };
+        let user =
+            self.username.clone().ok_or_else(|| missing("'client.security.sasl.username'"))?;
+        let password =
+            self.password.clone().or_else(|| std::env::var(PASSWORD_VARIABLE).ok().map(Secret));
         let password = password.ok_or_else(|| {
             missing(&format!(
                 "'client.security.sasl.password', 'client.security.sasl.password-file' or the \
@@ -227,13 +244,19 @@ pub(crate) fn unknown_option(key: &str, others: &[&str]) -> Error {
 fn parse_addresses(text: &str) -> Result<Vec<String>> {
     let address = |text: &str| match text.rsplit_once(':') {
         Some((host, port))
-            if !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok_and(|p| p > 0) =>
+            if !host.is_empty()
+                && !host.contains('/')
+                && port.parse::<u16>().is_ok_and(|p| p > 0) =>
         {
             Ok(text.to_owned())
         }
         _ => Err(Error::invalid(format!("'{text}' is not an address of the form HOST:PORT"))),
     };
-    text.trim().trim_end_matches([',', ';']).split([',', ';']).map(|part| address(part.trim())).collect()
+    text.trim()
+        .trim_end_matches([',', ';'])
+        .split([',', ';'])
+        .map(|part| address(part.trim()))
+        .collect()
 }
 
 /// A whole number times the factor that `unit` gives for the text after it.
@@ -256,7 +279,9 @@ pub(crate) fn parse_duration(text: &str) -> Result<Duration> {
         _ => None,
     });
     millis.filter(|ms| *ms > 0).map(|ms| Duration::from_millis(ms.min(YEAR))).ok_or_else(|| {
-        Error::invalid(format!("'{text}' is not a duration greater than 0, such as '500ms' or '30s'"))
+        Error::invalid(format!(
+            "'{text}' is not a duration greater than 0, such as '500ms' or '30s'"
+        ))
     })
 }
 
@@ -275,9 +300,9 @@ pub(crate) fn parse_size(text: &str) -> Result<usize> {
         "t" | "tb" | "tib" => Some(1 << 40),
         _ => None,
     });
-    bytes.and_then(|bytes| usize::try_from(bytes).ok()).ok_or_else(|| {
-        Error::invalid(format!("'{text}' is not a size such as '512kb' or '64mb'"))
-    })
+    bytes
+        .and_then(|bytes| usize::try_from(bytes).ok())
+        .ok_or_else(|| Error::invalid(format!("'{text}' is not a size such as '512kb' or '64mb'")))
 }
 
 fn parse_request_size(text: &str) -> Result<usize> {
@@ -288,7 +313,9 @@ fn parse_request_size(text: &str) -> Result<usize> {
 }
 
 fn parse_count(text: &str) -> Result<usize> {
-    text.trim().parse().map_err(|_| Error::invalid(format!("'{text}' is not a whole number, 0 or more")))
+    text.trim()
+        .parse()
+        .map_err(|_| Error::invalid(format!("'{text}' is not a whole number, 0 or more")))
 }
 
 pub(crate) fn parse_positive(text: &str) -> Result<usize> {
@@ -366,7 +393,10 @@ mod tests {
     #[test]
     fn debug_output_hides_secrets() {
         let options = ClientOptions::default()
-            .with("client.security.sasl.jaas.config", r#"X required username="u" password="hunter2";"#)
+            .with(
+                "client.security.sasl.jaas.config",
+                r#"X required username="u" password="hunter2";"#,
+            )
             .and_then(|o| o.with("client.security.protocol", "sasl"))
             .and_then(|o| o.with("client.fs.s3.secret-key", "hunter3"))
             .unwrap();

@@ -49,7 +49,8 @@ impl<T> Future for Task<T> {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
         match &mut self.0 {
             Ok(handle) => Pin::new(handle).poll(cx).map(|joined| {
-                joined.unwrap_or_else(|e| Err(Error::other(format!("a background task failed: {e}"))))
+                joined
+                    .unwrap_or_else(|e| Err(Error::other(format!("a background task failed: {e}"))))
             }),
             Err(error) => Poll::Ready(Err(error.clone())),
         }

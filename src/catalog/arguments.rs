@@ -7,7 +7,9 @@ use arrow::datatypes::DataType;
 use datafusion::catalog::TableProvider;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::planner::{PlannedRelation, RelationPlannerContext, RelationPlanning};
+use datafusion::logical_expr::planner::{
+    PlannedRelation, RelationPlannerContext, RelationPlanning,
+};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
@@ -31,25 +33,40 @@ pub(super) fn plan_call(
     make: impl FnOnce(Arguments, &dyn RelationPlannerContext) -> Result<Arc<dyn TableProvider>>,
 ) -> datafusion::error::Result<RelationPlanning> {
     let (given, alias) = match &relation {
-        TableFactor::Table { name, alias, args: Some(args), .. } if name.to_string().eq_ignore_ascii_case(function) => (&args.args, alias.clone()),
+        TableFactor::Table { name, alias, args: Some(args), .. }
+            if name.to_string().eq_ignore_ascii_case(function) =>
+        {
+            (&args.args, alias.clone())
+        }
         _ => return Ok(RelationPlanning::Original(Box::new(relation))),
     };
-    let provider = parse(given, names, context).map_err(|e| e.context(function)).and_then(|arguments| make(arguments, context))?;
+    let provider = parse(given, names, context)
+        .map_err(|e| e.context(function))
+        .and_then(|arguments| make(arguments, context))?;
     let plan = LogicalPlanBuilder::scan(function, provider_as_source(provider), None)?.build()?;
     Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias))))
 }
 
-fn parse(given: &[FunctionArg], names: &[&str], context: &mut dyn RelationPlannerContext) -> Result<Arguments> {
+fn parse(
+    given: &[FunctionArg],
+    names: &[&str],
+    context: &mut dyn RelationPlannerContext,
+) -> Result<Arguments> {
     let mut arguments = Arguments::default();
     for argument in given {
         let (name, value) = match argument {
             FunctionArg::Unnamed(value) => (None, value),
-            FunctionArg::Named { name, arg, .. } | FunctionArg::ExprNamed { name: ast::Expr::Identifier(name), arg, .. } => {
+            FunctionArg::Named { name, arg, .. }
+            | FunctionArg::ExprNamed { name: ast::Expr::Identifier(name), arg, .. } => {
                 (Some(name.value.to_lowercase()), arg)
             }
-            FunctionArg::ExprNamed { name, .. } => return Err(Error::invalid(format!("{name} is not the name of an argument"))),
+            FunctionArg::ExprNamed { name, .. } => {
+                return Err(Error::invalid(format!("{name} is not the name of an argument")));
+            }
         };
-        let FunctionArgExpr::Expr(value) = value else { return Err(Error::invalid("an argument cannot be *")) };
+        let FunctionArgExpr::Expr(value) = value else {
+            return Err(Error::invalid("an argument cannot be *"));
+        };
         match (name, value) {
             (None, ast::Expr::Array(list)) => {
                 for item in &list.elem {
@@ -59,7 +76,10 @@ fn parse(given: &[FunctionArg], names: &[&str], context: &mut dyn RelationPlanne
             (None, value) => arguments.unnamed.push(constant(value, context)?),
             (Some(name), _) if !names.contains(&name.as_str()) => {
                 let hint = did_you_mean(&name, names.iter().copied());
-                return Err(Error::invalid(format!("unknown argument '{name}'. It takes {}.{hint}", names.join(", "))));
+                return Err(Error::invalid(format!(
+                    "unknown argument '{name}'. It takes {}.{hint}",
+                    names.join(", ")
+                )));
             }
             (Some(name), value) => {
                 let value = constant(value, context).map_err(|e| e.context(&name))?;
@@ -74,11 +94,17 @@ fn parse(given: &[FunctionArg], names: &[&str], context: &mut dyn RelationPlanne
 
 /// The value of an expression such as `'earliest'`, `true` or `now() - INTERVAL '1 hour'`.
 fn constant(expr: &ast::Expr, context: &mut dyn RelationPlannerContext) -> Result<String> {
-    let refuse = || Error::invalid("an argument must be a constant other than NULL. Put names in single quotes.");
+    let refuse = || {
+        Error::invalid(
+            "an argument must be a constant other than NULL. Put names in single quotes.",
+        )
+    };
     let schema = Arc::new(DFSchema::empty());
     let expr = context.sql_to_expr(expr.clone(), &schema).map_err(|_| refuse())?;
     let options = Arc::new(context.context_provider().options().clone());
-    let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_config_options(options).with_current_time().build());
+    let simplifier = ExprSimplifier::new(
+        SimplifyContext::builder().with_config_options(options).with_current_time().build(),
+    );
     match simplifier.simplify(simplifier.coerce(expr, &schema)?)?.unalias() {
         Expr::Literal(value, _) => match value.cast_to(&DataType::Utf8)? {
             ScalarValue::Utf8(Some(text)) => Ok(text),

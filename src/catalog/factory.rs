@@ -13,7 +13,8 @@ use crate::options::{ClientOptions, unknown_option};
 use crate::table::{FlussTable, FlussTableBuilder};
 
 /// The options that say what to read, beside the client's.
-const READ_OPTIONS: [&str; 8] = ["database", "table", "pattern", "start", "start_mode", "stop", "metadata", "read"];
+const READ_OPTIONS: [&str; 8] =
+    ["database", "table", "pattern", "start", "start_mode", "stop", "metadata", "read"];
 
 /// Makes the tables of `CREATE EXTERNAL TABLE … STORED AS FLUSS`.
 ///
@@ -40,22 +41,34 @@ impl FlussTableFactory {
         let base = match (&self.connection, client.get("bootstrap.servers")) {
             (Some(ours), _) if client.is_empty() => return Ok(ours.clone()),
             (Some(ours), None) => ours.options().clone(),
-            (Some(ours), Some(servers)) if *servers == ours.options().bootstrap_servers() => ours.options().clone(),
+            (Some(ours), Some(servers)) if *servers == ours.options().bootstrap_servers() => {
+                ours.options().clone()
+            }
             (Some(ours), Some(_)) => ours.options().anonymous(),
             (None, Some(_)) => ClientOptions::default(),
             (None, None) => return Err(Error::invalid("option 'bootstrap.servers' is missing")),
         };
-        Ok(FlussConnection::new(client.iter().try_fold(base, |options, (key, value)| options.with(key, value))?))
+        Ok(FlussConnection::new(
+            client.iter().try_fold(base, |options, (key, value)| options.with(key, value))?,
+        ))
     }
 
     async fn table(&self, command: &CreateExternalTable) -> Result<FlussTable> {
-        if !command.schema.fields().is_empty() || !command.table_partition_cols.is_empty() || !command.order_exprs.is_empty() {
-            return Err(Error::invalid("a Fluss table brings its own columns, partitions and order. Leave them out."));
+        if !command.schema.fields().is_empty()
+            || !command.table_partition_cols.is_empty()
+            || !command.order_exprs.is_empty()
+        {
+            return Err(Error::invalid(
+                "a Fluss table brings its own columns, partitions and order. Leave them out.",
+            ));
         }
         let (mut read, mut client) = (BTreeMap::new(), BTreeMap::new());
         for (key, value) in &command.options {
             // DataFusion puts `format.` before a key that has no dot.
-            let key = key.strip_prefix("format.").or_else(|| key.strip_prefix("client.config.")).unwrap_or(key);
+            let key = key
+                .strip_prefix("format.")
+                .or_else(|| key.strip_prefix("client.config."))
+                .unwrap_or(key);
             if READ_OPTIONS.contains(&key) {
                 if value.trim().is_empty() {
                     return Err(Error::invalid(format!("option '{key}' must not be blank")));
@@ -67,16 +80,26 @@ impl FlussTableFactory {
                 return Err(unknown_option(key, &READ_OPTIONS));
             }
         }
-        let mut location = command.locations.iter().map(|location| location.trim()).find(|location| !location.is_empty());
+        let mut location = command
+            .locations
+            .iter()
+            .map(|location| location.trim())
+            .find(|location| !location.is_empty());
         if read.contains_key("table") || read.contains_key("pattern") {
             // Plain DataFusion insists on a location, so it may hold the cluster, or anything.
-            if let Some(servers) = location.take().map(|text| text.trim_start_matches("fluss://")).filter(|text| ClientOptions::new(text).is_ok()) {
+            if let Some(servers) = location
+                .take()
+                .map(|text| text.trim_start_matches("fluss://"))
+                .filter(|text| ClientOptions::new(text).is_ok())
+            {
                 client.entry("bootstrap.servers").or_insert(servers);
             }
         }
         let mut builder = FlussTableBuilder::new(&self.connection(&client)?);
         match (read.remove("database"), read.remove("table").or(location)) {
-            (Some(database), Some(table)) => builder = builder.and_table(&format!("{database}.{table}")),
+            (Some(database), Some(table)) => {
+                builder = builder.and_table(&format!("{database}.{table}"))
+            }
             (None, Some(table)) if table.contains('.') => builder = builder.and_table(table),
             (None, Some(_)) => return Err(Error::invalid("option 'database' is missing")),
             (None, None) if read.contains_key("pattern") => {}
@@ -89,7 +112,8 @@ impl FlussTableFactory {
             read.entry("stop").or_insert("never");
         }
         for (key, value) in read {
-            builder = builder.set(key, value).map_err(|e| e.context(format_args!("option '{key}'")))?;
+            builder =
+                builder.set(key, value).map_err(|e| e.context(format_args!("option '{key}'")))?;
         }
         builder.build().await
     }
@@ -97,7 +121,11 @@ impl FlussTableFactory {
 
 #[async_trait]
 impl TableProviderFactory for FlussTableFactory {
-    async fn create(&self, _: &dyn Session, command: &CreateExternalTable) -> datafusion::error::Result<Arc<dyn TableProvider>> {
+    async fn create(
+        &self,
+        _: &dyn Session,
+        command: &CreateExternalTable,
+    ) -> datafusion::error::Result<Arc<dyn TableProvider>> {
         Ok(Arc::new(self.table(command).await?))
     }
 }

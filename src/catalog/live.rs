@@ -53,12 +53,23 @@ impl CatalogProvider for FlussCatalog {
     fn schema_names(&self) -> Vec<String> {
         let connection = self.connection.clone();
         let names = runtime::block_on(async move { connection.databases().await });
-        listed(names, self.local.read().iter().filter(|(_, tables)| !tables.is_empty()).map(|(name, _)| name.clone()))
+        listed(
+            names,
+            self.local
+                .read()
+                .iter()
+                .filter(|(_, tables)| !tables.is_empty())
+                .map(|(name, _)| name.clone()),
+        )
     }
 
     /// Whether the database exists shows when a table is looked up in it, which can say why not.
     fn schema(&self, name: &str) -> Option<Arc<dyn SchemaProvider>> {
-        Some(Arc::new(Database { connection: self.connection.clone(), name: name.to_owned(), local: Arc::clone(&self.local) }))
+        Some(Arc::new(Database {
+            connection: self.connection.clone(),
+            name: name.to_owned(),
+            local: Arc::clone(&self.local),
+        }))
     }
 }
 
@@ -86,14 +97,18 @@ impl SchemaProvider for Database {
     fn table_names(&self) -> Vec<String> {
         let (connection, database) = (self.connection.clone(), self.name.clone());
         let names = runtime::block_on(async move { connection.tables(&database).await });
-        listed(names, self.local.read().get(&self.name).into_iter().flat_map(BTreeMap::keys).cloned())
+        listed(
+            names,
+            self.local.read().get(&self.name).into_iter().flat_map(BTreeMap::keys).cloned(),
+        )
     }
 
     async fn table(&self, name: &str) -> DataFusionResult<Option<Arc<dyn TableProvider>>> {
         if let Some(local) = self.local(name) {
             return Ok(Some(local));
         }
-        let (table, relation) = name.split_once('$').map_or((name, None), |(table, relation)| (table, Some(relation)));
+        let (table, relation) =
+            name.split_once('$').map_or((name, None), |(table, relation)| (table, Some(relation)));
         let table = TableName::new(&self.name, table);
         // DataFusion asks for the names of files and of table functions too.
         if !table.is_valid() || (relation.is_none() && super::scan_function::is_function(name)) {
@@ -117,14 +132,24 @@ impl SchemaProvider for Database {
         self.local(name).is_some() || self.is_in_fluss(name)
     }
 
-    fn register_table(&self, name: String, table: Arc<dyn TableProvider>) -> DataFusionResult<Option<Arc<dyn TableProvider>>> {
+    fn register_table(
+        &self,
+        name: String,
+        table: Arc<dyn TableProvider>,
+    ) -> DataFusionResult<Option<Arc<dyn TableProvider>>> {
         let full = format!("{}.{name}", self.name);
         if table.is::<MemTable>() {
-            let message = format!("{full} would be a table in memory, not in Fluss. Create it through a FlussSession, or in another catalog.");
+            let message = format!(
+                "{full} would be a table in memory, not in Fluss. Create it through a FlussSession, or in another catalog."
+            );
             return Err(Error::unsupported(message).into());
         }
         if name.contains('$') || self.is_in_fluss(&name) {
-            return Err(Error::new(ErrorKind::AlreadyExists, format!("the name {full} belongs to a Fluss table. Choose another.")).into());
+            return Err(Error::new(
+                ErrorKind::AlreadyExists,
+                format!("the name {full} belongs to a Fluss table. Choose another."),
+            )
+            .into());
         }
         Ok(self.local.write().entry(self.name.clone()).or_default().insert(name, table))
     }

@@ -29,7 +29,7 @@ pub fn install(ctx: &SessionContext, connection: &FlussConnection) -> Result<()>
     ctx.register_catalog(CATALOG, Arc::new(FlussCatalog::new(connection.clone())));
     let factory = FlussTableFactory::default().with_connection(connection.clone());
     ctx.state_ref().write().table_factories_mut().insert("FLUSS".to_owned(), Arc::new(factory));
-#[cfg(feature = "pulsar")]
-pulsar::install(ctx)?;
+    #[cfg(feature = "pulsar")]
+    pulsar::install(ctx)?;
     Ok(ctx.register_relation_planner(Arc::new(scan_function::FlussScan(connection.clone())))?)
 }

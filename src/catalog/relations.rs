@@ -41,16 +41,35 @@ const RELATIONS: [(&str, Relation); 7] = [
 ];
 
 /// `table$name`, or without a name the table's current rows.
-pub(super) fn relation(connection: &FlussConnection, table: Arc<TableInfo>, name: Option<&str>) -> Result<Arc<dyn TableProvider>> {
+pub(super) fn relation(
+    connection: &FlussConnection,
+    table: Arc<TableInfo>,
+    name: Option<&str>,
+) -> Result<Arc<dyn TableProvider>> {
     let named = |name: &str| {
         let names = RELATIONS.map(|(name, _)| name);
-        RELATIONS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, relation)| *relation).ok_or_else(|| {
-            Error::not_found(format!("{}${name} does not exist: a table has ${}.{}", table.name, names.join(", $"), did_you_mean(name, names)))
-        })
+        RELATIONS
+            .iter()
+            .find(|(known, _)| known.eq_ignore_ascii_case(name))
+            .map(|(_, relation)| *relation)
+            .ok_or_else(|| {
+                Error::not_found(format!(
+                    "{}${name} does not exist: a table has ${}.{}",
+                    table.name,
+                    names.join(", $"),
+                    did_you_mean(name, names)
+                ))
+            })
     };
     Ok(match name.map_or(Ok(Relation::Rows(Shape::Current)), named)? {
-        Relation::Rows(shape) => Arc::new(FlussTable::new(FlussSource::new(connection, ReadSpec::of(table.name.clone(), shape), vec![table])?)),
-        Relation::Facts(facts) => Arc::new(FactsTable { connection: connection.clone(), table, facts }),
+        Relation::Rows(shape) => Arc::new(FlussTable::new(FlussSource::new(
+            connection,
+            ReadSpec::of(table.name.clone(), shape),
+            vec![table],
+        )?)),
+        Relation::Facts(facts) => {
+            Arc::new(FactsTable { connection: connection.clone(), table, facts })
+        }
     })
 }
 
@@ -66,14 +85,21 @@ impl FactsTable {
     async fn columns(&self) -> Result<Vec<ArrayRef>> {
         let connection = &self.connection;
         let table = connection.table(&self.table.name).await?;
-        let partitions = if table.is_partitioned() { connection.partitions(&table).await? } else { Vec::new() };
+        let partitions =
+            if table.is_partitioned() { connection.partitions(&table).await? } else { Vec::new() };
         let ids: Vec<_> = match table.is_partitioned() {
-            true => partitions.iter().flat_map(|partition| table.split_ids(Some(partition))).collect(),
+            true => {
+                partitions.iter().flat_map(|partition| table.split_ids(Some(partition))).collect()
+            }
             false => table.split_ids(None).collect(),
         };
         let place = |ids: &[SplitId]| -> [ArrayRef; 2] {
-            let partitions: StringArray = ids.iter().map(|id| id.partition.as_ref().map(|p| &p.name)).collect();
-            [Arc::new(partitions), Arc::new(Int32Array::from_iter_values(ids.iter().map(|id| id.bucket)))]
+            let partitions: StringArray =
+                ids.iter().map(|id| id.partition.as_ref().map(|p| &p.name)).collect();
+            [
+                Arc::new(partitions),
+                Arc::new(Int32Array::from_iter_values(ids.iter().map(|id| id.bucket))),
+            ]
         };
         let numbers = |values: Vec<i64>| Arc::new(Int64Array::from(values)) as ArrayRef;
         Ok(match self.facts {
@@ -81,8 +107,12 @@ impl FactsTable {
                 let buckets: Vec<_> = ids.iter().map(Bucket::from).collect();
                 let earliest = connection.offsets(&table, &buckets, OffsetKind::Earliest).await?;
                 let latest = connection.offsets(&table, &buckets, OffsetKind::Latest).await?;
-                let leaders: Int32Array = buckets.iter().map(|bucket| connection.leader_id(*bucket)).collect();
-                place(&ids).into_iter().chain([Arc::new(leaders) as ArrayRef, numbers(earliest), numbers(latest)]).collect()
+                let leaders: Int32Array =
+                    buckets.iter().map(|bucket| connection.leader_id(*bucket)).collect();
+                place(&ids)
+                    .into_iter()
+                    .chain([Arc::new(leaders) as ArrayRef, numbers(earliest), numbers(latest)])
+                    .collect()
             }
             Facts::Partitions => vec![
                 Arc::new(StringArray::from_iter_values(partitions.iter().map(|p| &p.name))),
@@ -91,9 +121,14 @@ impl FactsTable {
             ],
             Facts::Snapshots => {
                 let (mut found, mut snapshots, mut offsets) = (Vec::new(), Vec::new(), Vec::new());
-                for ids in ids.chunk_by(|a, b| a.partition == b.partition).filter(|_| table.has_primary_key()) {
+                for ids in ids
+                    .chunk_by(|a, b| a.partition == b.partition)
+                    .filter(|_| table.has_primary_key())
+                {
                     let latest = connection.snapshots(&table, ids[0].partition.as_ref()).await?;
-                    for (id, snapshot) in ids.iter().filter_map(|id| Some((id, latest.get(&id.bucket)?))) {
+                    for (id, snapshot) in
+                        ids.iter().filter_map(|id| Some((id, latest.get(&id.bucket)?)))
+                    {
                         found.push(id.clone());
                         snapshots.push(snapshot.id);
                         offsets.push(snapshot.log_offset);
@@ -109,7 +144,10 @@ impl FactsTable {
                 if !definition.bucket_keys.is_empty() {
                     options.insert("bucket.key".to_owned(), definition.bucket_keys.join(","));
                 }
-                vec![Arc::new(StringArray::from_iter_values(options.keys())), Arc::new(StringArray::from_iter_values(options.values()))]
+                vec![
+                    Arc::new(StringArray::from_iter_values(options.keys())),
+                    Arc::new(StringArray::from_iter_values(options.values())),
+                ]
             }
         })
     }
@@ -120,12 +158,26 @@ impl TableProvider for FactsTable {
     fn schema(&self) -> SchemaRef {
         use DataType::{Int32, Int64, Utf8};
         let columns = match self.facts {
-            Facts::Buckets => vec![("partition", Utf8), ("bucket", Int32), ("leader", Int32), ("earliest_offset", Int64), ("latest_offset", Int64)],
-            Facts::Partitions => vec![("partition", Utf8), ("partition_id", Int64), ("buckets", Int32)],
-            Facts::Snapshots => vec![("partition", Utf8), ("bucket", Int32), ("snapshot_id", Int64), ("log_offset", Int64)],
+            Facts::Buckets => vec![
+                ("partition", Utf8),
+                ("bucket", Int32),
+                ("leader", Int32),
+                ("earliest_offset", Int64),
+                ("latest_offset", Int64),
+            ],
+            Facts::Partitions => {
+                vec![("partition", Utf8), ("partition_id", Int64), ("buckets", Int32)]
+            }
+            Facts::Snapshots => vec![
+                ("partition", Utf8),
+                ("bucket", Int32),
+                ("snapshot_id", Int64),
+                ("log_offset", Int64),
+            ],
             Facts::Options => vec![("key", Utf8), ("value", Utf8)],
         };
-        let field = |(name, data_type)| Field::new(name, data_type, matches!(name, "partition" | "leader"));
+        let field =
+            |(name, data_type)| Field::new(name, data_type, matches!(name, "partition" | "leader"));
         Arc::new(Schema::new(columns.into_iter().map(field).collect::<Vec<_>>()))
     }
 
@@ -133,7 +185,13 @@ impl TableProvider for FactsTable {
         TableType::View
     }
 
-    async fn scan(&self, _: &dyn Session, projection: Option<&Vec<usize>>, _: &[Expr], _: Option<usize>) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
         let batch = RecordBatch::try_new(self.schema(), self.columns().await?)?;
         Ok(MemorySourceConfig::try_new_exec(&[vec![batch]], self.schema(), projection.cloned())?)
     }

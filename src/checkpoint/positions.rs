@@ -34,7 +34,9 @@ struct Versioned {
 fn check_version(version: u32) -> Result<()> {
     match version {
         VERSION => Ok(()),
-        _ => Err(Error::unsupported(format!("the checkpoint has format {version}, and this release reads format {VERSION}"))),
+        _ => Err(Error::unsupported(format!(
+            "the checkpoint has format {version}, and this release reads format {VERSION}"
+        ))),
     }
 }
 
@@ -51,7 +53,9 @@ impl TryFrom<Stored> for Checkpoint {
         check_version(version)?;
         let mut seen = std::collections::HashSet::new();
         match splits.iter().find(|split| !seen.insert(&split.id) || !split.is_sound()) {
-            Some(split) => Err(Error::corrupt(format!("its position in {} is impossible", split.id))),
+            Some(split) => {
+                Err(Error::corrupt(format!("its position in {} is impossible", split.id)))
+            }
             None => Ok(Self { splits }),
         }
     }
@@ -95,6 +99,7 @@ mod tests {
         let kind = |text: &str| text.parse::<Checkpoint>().unwrap_err().kind();
         assert_eq!(kind(r#"{"version":2,"other":[]}"#), crate::ErrorKind::Unsupported);
         assert_eq!(kind(&FORMAT_1.replace("120", "-2")), crate::ErrorKind::Corrupt);
-        (0..FORMAT_1.trim_end().len()).for_each(|cut| assert_eq!(kind(&FORMAT_1[..cut]), crate::ErrorKind::Corrupt));
+        (0..FORMAT_1.trim_end().len())
+            .for_each(|cut| assert_eq!(kind(&FORMAT_1[..cut]), crate::ErrorKind::Corrupt));
     }
 }

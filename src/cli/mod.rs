@@ -126,7 +126,7 @@ async fn dispatch(cli: Cli, matches: &ArgMatches) -> Flow {
     if shell.has_scripts() {
         return Err(Error::invalid("-c and -f cannot be combined with a subcommand").into());
     }
-#[cfg(feature = "ballista")]
+    #[cfg(feature = "ballista")]
     if shell.cluster.is_given() && !matches!(subcommand, Command::Demo(_)) {
         return Err(Error::invalid("--scheduler belongs after the subcommand").into());
     }
@@ -136,10 +136,10 @@ async fn dispatch(cli: Cli, matches: &ArgMatches) -> Flow {
         Command::Local(args) => local::run(&args, &global)?,
         #[cfg(feature = "flight")]
         Command::Serve(args) => serve::run(&args, &global).await?,
-#[cfg(feature = "ballista")]
-Command::Scheduler(args) => cluster::scheduler(&args, &global).await?,
-#[cfg(feature = "ballista")]
-Command::Executor(args) => cluster::executor(&args, &global).await?,
+        #[cfg(feature = "ballista")]
+        Command::Scheduler(args) => cluster::scheduler(&args, &global).await?,
+        #[cfg(feature = "ballista")]
+        Command::Executor(args) => cluster::executor(&args, &global).await?,
         Command::Completions { shell } => completions(shell)?,
     }
     Ok(())

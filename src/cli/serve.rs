@@ -26,7 +26,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:50051")]
     listen: String,
 
-#[cfg(feature = "ballista")]
+    #[cfg(feature = "ballista")]
     #[command(flatten)]
     cluster: super::cluster::ClientArgs,
 
@@ -106,16 +106,16 @@ fn configure(
             .build_arc()?;
     }
     let config = SessionConfig::from_env()?;
-#[cfg(feature = "ballista")]
-let cluster = args.cluster.clone();
+    #[cfg(feature = "ballista")]
+    let cluster = args.cluster.clone();
     let mut builder = FlightServer::builder(connection)
         .runtime(runtime)
         .sessions(move |session| {
- let session = session.config(config.clone()).build()?;
-#[cfg(feature = "ballista")]
-let session = cluster.attach(session);
-Ok(session)
-})
+            let session = session.config(config.clone()).build()?;
+            #[cfg(feature = "ballista")]
+            let session = cluster.attach(session);
+            Ok(session)
+        })
         .allow_unauthenticated(args.allow_unauthenticated)
         .read_only(args.read_only)
         .external_access(args.allow_external_access)

@@ -65,7 +65,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "N", default_value = "40")]
     maxrows: MaxRows,
 
-#[cfg(feature = "ballista")]
+    #[cfg(feature = "ballista")]
     #[command(flatten)]
     pub(super) cluster: super::cluster::ClientArgs,
 
@@ -153,8 +153,8 @@ impl Shell {
         }
         let builder = FlussSession::builder(FlussConnection::new(options));
         let session = builder.config(config).runtime(global.runtime_env()?).build()?;
-#[cfg(feature = "ballista")]
-let session = args.cluster.attach(session);
+        #[cfg(feature = "ballista")]
+        let session = args.cluster.attach(session);
         register_functions(session.context());
         Ok(Self {
             session,

@@ -3,14 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
+use datafusion::execution::memory_pool::{
+    MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
+};
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder, Time};
 
 use crate::error::Result;
 use crate::source::{Counter, Memory, Metrics, Reservation, ScanContext, Source};
 
 /// The context for reading all of `source`'s columns outside a plan, in one task, keeping positions.
-pub(crate) fn whole_rows(source: &dyn Source, pool: &Arc<dyn MemoryPool>) -> (ScanContext, Arc<ScanMetrics>) {
+pub(crate) fn whole_rows(
+    source: &dyn Source,
+    pool: &Arc<dyn MemoryPool>,
+) -> (ScanContext, Arc<ScanMetrics>) {
     let (schema, metrics) = (source.schema(), ScanMetrics::new(&ExecutionPlanMetricsSet::new()));
     let scan = ScanContext {
         projection: (0..schema.fields().len()).collect(),
@@ -34,7 +39,10 @@ pub(crate) struct PoolMemory {
 
 impl PoolMemory {
     pub(crate) fn new(pool: &Arc<dyn MemoryPool>, name: String) -> Arc<Self> {
-        Arc::new(Self { pool: Arc::clone(pool), consumer: MemoryConsumer::new(name).register(pool) })
+        Arc::new(Self {
+            pool: Arc::clone(pool),
+            consumer: MemoryConsumer::new(name).register(pool),
+        })
     }
 }
 
@@ -71,7 +79,15 @@ pub(crate) struct ScanMetrics {
 impl ScanMetrics {
     pub(crate) fn new(set: &ExecutionPlanMetricsSet) -> Arc<Self> {
         // In the order of `Counter`.
-        let names = ["bytes_fetched", "fetches", "retries", "rows_read", "rows_from_cache", "rows_pruned", "skipped"];
+        let names = [
+            "bytes_fetched",
+            "fetches",
+            "retries",
+            "rows_read",
+            "rows_from_cache",
+            "rows_pruned",
+            "skipped",
+        ];
         Arc::new(Self {
             counts: names.map(|name| MetricBuilder::new(set).global_counter(name)),
             decode_time: MetricBuilder::new(set).subset_time("decode_time", 0),

@@ -10,10 +10,14 @@ use datafusion::common::{DataFusionError, Result, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
-use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput};
+use datafusion::physical_plan::metrics::{
+    BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput,
+};
 use datafusion::physical_plan::statistics::StatisticsArgs;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
+};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::fluss::Lookups;
@@ -32,9 +36,19 @@ pub(crate) struct LookupExec {
 }
 
 impl LookupExec {
-    pub(crate) fn new(lookups: Lookups, keys: Vec<ArrayRef>, projection: Vec<usize>) -> Result<Self> {
-        let equivalences = EquivalenceProperties::new(Arc::new(lookups.table().schema.project(&projection)?));
-        let properties = PlanProperties::new(equivalences, Partitioning::UnknownPartitioning(1), EmissionType::Incremental, Boundedness::Bounded);
+    pub(crate) fn new(
+        lookups: Lookups,
+        keys: Vec<ArrayRef>,
+        projection: Vec<usize>,
+    ) -> Result<Self> {
+        let equivalences =
+            EquivalenceProperties::new(Arc::new(lookups.table().schema.project(&projection)?));
+        let properties = PlanProperties::new(
+            equivalences,
+            Partitioning::UnknownPartitioning(1),
+            EmissionType::Incremental,
+            Boundedness::Bounded,
+        );
         let properties = Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative));
         Ok(Self { lookups, keys, projection, properties, metrics: ExecutionPlanMetricsSet::new() })
     }
@@ -67,33 +81,55 @@ impl ExecutionPlan for LookupExec {
         Vec::new()
     }
 
-    fn with_new_children(self: Arc<Self>, _: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+    fn with_new_children(
+        self: Arc<Self>,
+        _: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
         Ok(self)
     }
 
-    fn apply_expressions(&self, _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>) -> Result<TreeNodeRecursion> {
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
         Ok(TreeNodeRecursion::Continue)
     }
 
     fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (count, shared) = (self.key_count(), Arc::new((self.lookups.clone(), self.keys.clone(), self.projection.clone())));
+        let (count, shared) = (
+            self.key_count(),
+            Arc::new((self.lookups.clone(), self.keys.clone(), self.projection.clone())),
+        );
         let batches = stream::iter((0..count).step_by(KEYS_PER_BATCH)).then(move |start| {
             let shared = Arc::clone(&shared);
             async move {
                 let (lookups, keys, projection) = &*shared;
-                let keys: Vec<_> = keys.iter().map(|key| key.slice(start, KEYS_PER_BATCH.min(count - start))).collect();
+                let keys: Vec<_> = keys
+                    .iter()
+                    .map(|key| key.slice(start, KEYS_PER_BATCH.min(count - start)))
+                    .collect();
                 lookups.get(&keys, projection).await.map_err(DataFusionError::from)
             }
         });
         let baseline = BaselineMetrics::new(&self.metrics, partition);
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.map_ok(move |batch| batch.record_output(&baseline)))))
+        Ok(Box::pin(RecordBatchStreamAdapter::new(
+            self.schema(),
+            batches.map_ok(move |batch| batch.record_output(&baseline)),
+        )))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
         Some(self.metrics.clone_inner())
     }
 
-    fn statistics_from_inputs(&self, _: &[Arc<Statistics>], _: &StatisticsArgs) -> Result<Arc<Statistics>> {
-        Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(Precision::Inexact(self.key_count()))))
+    fn statistics_from_inputs(
+        &self,
+        _: &[Arc<Statistics>],
+        _: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
+        Ok(Arc::new(
+            Statistics::new_unknown(&self.schema())
+                .with_num_rows(Precision::Inexact(self.key_count())),
+        ))
     }
 }

@@ -44,7 +44,9 @@ pub(crate) struct ExprPredicate {
 pub(super) fn remap(expr: &Expr, schema: &Schema, to: impl Fn(usize) -> usize) -> Result<Expr> {
     let moved = Arc::clone(expr).transform_up(|expr| {
         Ok(match expr.downcast_ref::<Column>().map(|column| to(column.index())) {
-            Some(index) => Transformed::yes(Arc::new(Column::new(schema.field(index).name(), index)) as Expr),
+            Some(index) => {
+                Transformed::yes(Arc::new(Column::new(schema.field(index).name(), index)) as Expr)
+            }
             None => Transformed::no(expr),
         })
     });
@@ -54,23 +56,34 @@ pub(super) fn remap(expr: &Expr, schema: &Schema, to: impl Fn(usize) -> usize) -
 impl ExprPredicate {
     /// The predicate of expressions over a source's `schema`.
     pub(crate) fn new(schema: &Schema, required: &[Expr], dynamic: &[Expr]) -> Result<Arc<Self>> {
-        let used = required.iter().chain(dynamic).flat_map(collect_columns).map(|column| column.index());
+        let used =
+            required.iter().chain(dynamic).flat_map(collect_columns).map(|column| column.index());
         let columns = Vec::from_iter(used.collect::<std::collections::BTreeSet<_>>());
         let schema = Arc::new(schema.project(&columns)?);
-        let narrow = |expr| remap(expr, &schema, |index| columns.partition_point(|column| *column < index));
+        let narrow =
+            |expr| remap(expr, &schema, |index| columns.partition_point(|column| *column < index));
         let required = conjunction_opt(required.iter().map(narrow).collect::<Result<Vec<_>>>()?);
-        let dynamic = dynamic.iter().map(|expr| Ok((narrow(expr)?, AtomicUsize::new(0)))).collect::<Result<_>>()?;
+        let dynamic = dynamic
+            .iter()
+            .map(|expr| Ok((narrow(expr)?, AtomicUsize::new(0))))
+            .collect::<Result<_>>()?;
         Ok(Arc::new(Self { columns, schema, required, dynamic, pruning: Mutex::default() }))
     }
 
     fn pruning(&self) -> Option<Arc<PruningPredicate>> {
         let dynamic = self.dynamic.iter().map(|(expr, _)| expr);
-        let generation = dynamic.clone().fold(0, |sum: u64, expr| sum.wrapping_add(snapshot_generation(expr)));
+        let generation =
+            dynamic.clone().fold(0, |sum: u64, expr| sum.wrapping_add(snapshot_generation(expr)));
         let mut made = self.pruning.lock();
         if made.as_ref().is_none_or(|(made_from, _)| *made_from != generation) {
             let all = conjunction(self.required.iter().chain(dynamic).cloned());
-            let pruning = PruningPredicateBuilder::new().with_file_schema(Arc::clone(&self.schema)).try_build(all);
-            *made = Some((generation, pruning.ok().filter(|pruning| !pruning.always_true()).map(Arc::new)));
+            let pruning = PruningPredicateBuilder::new()
+                .with_file_schema(Arc::clone(&self.schema))
+                .try_build(all);
+            *made = Some((
+                generation,
+                pruning.ok().filter(|pruning| !pruning.always_true()).map(Arc::new),
+            ));
         }
         made.as_ref()?.1.clone()
     }
@@ -80,7 +93,11 @@ impl ExprPredicate {
 fn mask(expr: &Expr, batch: &RecordBatch) -> Result<BooleanArray> {
     let values = expr.evaluate(batch)?.into_array(batch.num_rows())?;
     let values = as_boolean_array(&values)?;
-    Ok(if values.null_count() > 0 { arrow::compute::prep_null_mask_filter(values) } else { values.clone() })
+    Ok(if values.null_count() > 0 {
+        arrow::compute::prep_null_mask_filter(values)
+    } else {
+        values.clone()
+    })
 }
 
 impl Predicate for ExprPredicate {
@@ -94,10 +111,17 @@ impl Predicate for ExprPredicate {
         let mut kept = self.required.as_ref().map(|expr| mask(expr, &batch)).transpose()?;
         for (expr, rest) in &self.dynamic {
             let before = kept.as_ref().map_or(rows, BooleanArray::true_count);
-            let resting = rest.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1)).is_ok();
+            let resting = rest
+                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1))
+                .is_ok();
             // It sees rows that the query has dropped, and must not fail the query on them.
-            let Some(mask) = (before * WORTHWHILE > rows && !resting).then(|| mask(expr, &batch).ok()).flatten() else { continue };
-            let both = kept.map_or_else(|| Ok(mask.clone()), |kept| arrow::compute::and(&kept, &mask))?;
+            let Some(mask) =
+                (before * WORTHWHILE > rows && !resting).then(|| mask(expr, &batch).ok()).flatten()
+            else {
+                continue;
+            };
+            let both =
+                kept.map_or_else(|| Ok(mask.clone()), |kept| arrow::compute::and(&kept, &mask))?;
             if both.true_count() * WORTHWHILE > before {
                 rest.store(REST, Ordering::Relaxed);
             }
@@ -107,7 +131,9 @@ impl Predicate for ExprPredicate {
     }
 
     fn may_match(&self, bounds: &[Option<Bounds>]) -> bool {
-        let verdict = self.pruning().and_then(|pruning| pruning.prune(&Range { schema: &self.schema, bounds }).ok());
+        let verdict = self
+            .pruning()
+            .and_then(|pruning| pruning.prune(&Range { schema: &self.schema, bounds }).ok());
         verdict.is_none_or(|verdict| verdict.first() != Some(&false))
     }
 }

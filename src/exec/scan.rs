@@ -15,19 +15,29 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::{Column, DynamicFilterPhysicalExpr};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::coop::cooperative;
-use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType, apply_expression_roots};
-use datafusion::physical_plan::filter_pushdown::{ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation, PushedDown};
-use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput};
+use datafusion::physical_plan::execution_plan::{
+    Boundedness, EmissionType, SchedulingType, apply_expression_roots,
+};
+use datafusion::physical_plan::filter_pushdown::{
+    ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation, PushedDown,
+};
+use datafusion::physical_plan::metrics::{
+    BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput,
+};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::statistics::StatisticsArgs;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
+};
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
 use super::backing::{PoolMemory, ScanMetrics};
 use super::predicate::{ExprPredicate, remap};
-use crate::source::{self, Bounds, Event, Plan, Predicate, Reader, RowCount, ScanContext, Source, Split};
+use crate::source::{
+    self, Bounds, Event, Plan, Predicate, Reader, RowCount, ScanContext, Source, Split,
+};
 
 /// How many splits a plan's line shows.
 const SHOWN_SPLITS: usize = 8;
@@ -53,9 +63,17 @@ pub(crate) struct ScanExec {
 
 impl ScanExec {
     /// A scan of `plan`'s splits. A stream that discovers splits has `spread` partitions.
-    pub(crate) fn new(source: Arc<dyn Source>, plan: Plan, projection: Option<&Vec<usize>>, limit: Option<usize>, spread: usize) -> Result<Self> {
-        let projection = projection.cloned().unwrap_or_else(|| (0..source.schema().fields().len()).collect());
-        let partitions = if source.discovery_interval().is_some() { spread } else { plan.splits.len() };
+    pub(crate) fn new(
+        source: Arc<dyn Source>,
+        plan: Plan,
+        projection: Option<&Vec<usize>>,
+        limit: Option<usize>,
+        spread: usize,
+    ) -> Result<Self> {
+        let projection =
+            projection.cloned().unwrap_or_else(|| (0..source.schema().fields().len()).collect());
+        let partitions =
+            if source.discovery_interval().is_some() { spread } else { plan.splits.len() };
         let metrics = ExecutionPlanMetricsSet::new();
         Ok(Self {
             properties: properties(&*source, &projection, partitions.max(1))?,
@@ -108,7 +126,12 @@ impl ScanExec {
     /// A copy to be changed, which shares no running state with this.
     fn variant(&self) -> Self {
         let metrics = ExecutionPlanMetricsSet::new();
-        Self { counters: ScanMetrics::new(&metrics), metrics, reader: Arc::default(), ..self.clone() }
+        Self {
+            counters: ScanMetrics::new(&metrics),
+            metrics,
+            reader: Arc::default(),
+            ..self.clone()
+        }
     }
 
     fn partitions(&self) -> usize {
@@ -122,7 +145,11 @@ impl ScanExec {
         }
         let predicate = match self.filters.is_empty() && self.dynamic_filters.is_empty() {
             true => None,
-            false => Some(ExprPredicate::new(&self.source.schema(), &self.filters, &self.dynamic_filters)? as Arc<dyn Predicate>),
+            false => Some(ExprPredicate::new(
+                &self.source.schema(),
+                &self.filters,
+                &self.dynamic_filters,
+            )? as Arc<dyn Predicate>),
         };
         let scan = ScanContext {
             schema: self.schema(),
@@ -132,7 +159,10 @@ impl ScanExec {
             batch_rows: context.session_config().batch_size(),
             pollers: self.partitions(),
             resumable: false,
-            memory: PoolMemory::new(context.memory_pool(), format!("FlussScanExec[{}]", self.source.name())),
+            memory: PoolMemory::new(
+                context.memory_pool(),
+                format!("FlussScanExec[{}]", self.source.name()),
+            ),
             metrics: Arc::clone(&self.counters) as _,
         };
         let reader = self.source.open(&self.plan, Arc::new(scan))?;
@@ -140,19 +170,39 @@ impl ScanExec {
         Ok(reader)
     }
 
-    fn events(&self, partition: usize, reader: Arc<dyn Reader>) -> BoxStream<'static, crate::Result<Event>> {
+    fn events(
+        &self,
+        partition: usize,
+        reader: Arc<dyn Reader>,
+    ) -> BoxStream<'static, crate::Result<Event>> {
         let Some(discovered) = source::discover(&self.source, &self.plan.splits) else {
-            return source::feed(reader, self.plan.splits.get(partition).cloned().into_iter().collect(), None);
+            return source::feed(
+                reader,
+                self.plan.splits.get(partition).cloned().into_iter().collect(),
+                None,
+            );
         };
         let partitions = self.partitions();
-        let planned = self.plan.splits.iter().skip(partition).step_by(partitions).cloned().collect();
+        let planned =
+            self.plan.splits.iter().skip(partition).step_by(partitions).cloned().collect();
         // Every partition discovers for itself, and all agree on who takes what.
-        let is_ours = move |split: &Split| BuildHasherDefault::<DefaultHasher>::default().hash_one(&split.id) as usize % partitions == partition;
-        source::feed(reader, planned, Some(discovered.try_filter(move |split| std::future::ready(is_ours(split))).boxed()))
+        let is_ours = move |split: &Split| {
+            BuildHasherDefault::<DefaultHasher>::default().hash_one(&split.id) as usize % partitions
+                == partition
+        };
+        source::feed(
+            reader,
+            planned,
+            Some(discovered.try_filter(move |split| std::future::ready(is_ours(split))).boxed()),
+        )
     }
 }
 
-fn properties(source: &dyn Source, projection: &[usize], partitions: usize) -> Result<Arc<PlanProperties>> {
+fn properties(
+    source: &dyn Source,
+    projection: &[usize],
+    partitions: usize,
+) -> Result<Arc<PlanProperties>> {
     let boundedness = match source.is_unbounded() {
         true => Boundedness::Unbounded { requires_infinite_memory: false },
         false => Boundedness::Bounded,
@@ -160,26 +210,34 @@ fn properties(source: &dyn Source, projection: &[usize], partitions: usize) -> R
     // Not `Hash`: that would promise DataFusion's hash function, and buckets follow Fluss's.
     let partitioning = Partitioning::UnknownPartitioning(partitions);
     let equivalences = EquivalenceProperties::new(Arc::new(source.schema().project(projection)?));
-    let properties = PlanProperties::new(equivalences, partitioning, EmissionType::Incremental, boundedness);
+    let properties =
+        PlanProperties::new(equivalences, partitioning, EmissionType::Incremental, boundedness);
     Ok(Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)))
 }
 
 /// Joins the small batches that a filter leaves.
-fn coalesce(mut input: BoxStream<'static, Result<RecordBatch>>, schema: SchemaRef, rows: usize) -> BoxStream<'static, Result<RecordBatch>> {
-    let mut coalescer = BatchCoalescer::new(schema, rows).with_biggest_coalesce_batch_size(Some(rows / 2));
+fn coalesce(
+    mut input: BoxStream<'static, Result<RecordBatch>>,
+    schema: SchemaRef,
+    rows: usize,
+) -> BoxStream<'static, Result<RecordBatch>> {
+    let mut coalescer =
+        BatchCoalescer::new(schema, rows).with_biggest_coalesce_batch_size(Some(rows / 2));
     let mut ended = false;
-    stream::poll_fn(move |cx| loop {
-        if let Some(batch) = coalescer.next_completed_batch() {
-            return Some(Ok(batch)).into();
-        }
-        if ended {
-            return None.into();
-        }
-        match std::task::ready!(input.poll_next_unpin(cx)?) {
-            Some(batch) => coalescer.push_batch(batch)?,
-            None => {
-                ended = true;
-                coalescer.finish_buffered_batch()?;
+    stream::poll_fn(move |cx| {
+        loop {
+            if let Some(batch) = coalescer.next_completed_batch() {
+                return Some(Ok(batch)).into();
+            }
+            if ended {
+                return None.into();
+            }
+            match std::task::ready!(input.poll_next_unpin(cx)?) {
+                Some(batch) => coalescer.push_batch(batch)?,
+                None => {
+                    ended = true;
+                    coalescer.finish_buffered_batch()?;
+                }
             }
         }
     })
@@ -193,12 +251,18 @@ impl DisplayAs for ScanExec {
         shown.extend((splits.len() > SHOWN_SPLITS).then(|| "…".to_owned()));
         let schema = self.schema();
         let columns: Vec<_> = schema.fields().iter().map(|field| field.name().as_str()).collect();
-        let mut parts = vec![format!("splits={} [{}]", splits.len(), shown.join(", ")), format!("columns=[{}]", columns.join(", "))];
-        let filters: Vec<_> = self.filters.iter().chain(&self.dynamic_filters).map(ToString::to_string).collect();
+        let mut parts = vec![
+            format!("splits={} [{}]", splits.len(), shown.join(", ")),
+            format!("columns=[{}]", columns.join(", ")),
+        ];
+        let filters: Vec<_> =
+            self.filters.iter().chain(&self.dynamic_filters).map(ToString::to_string).collect();
         parts.extend((!filters.is_empty()).then(|| format!("filter={}", filters.join(" AND "))));
         parts.extend(self.limit.map(|limit| format!("limit={limit}")));
         match format {
-            DisplayFormatType::TreeRender => write!(f, "table={}\n{}", self.source.name(), parts.join("\n")),
+            DisplayFormatType::TreeRender => {
+                write!(f, "table={}\n{}", self.source.name(), parts.join("\n"))
+            }
             _ => write!(f, "{}: {}, {}", self.name(), self.source.name(), parts.join(", ")),
         }
     }
@@ -217,7 +281,10 @@ impl ExecutionPlan for ScanExec {
         Vec::new()
     }
 
-    fn with_new_children(self: Arc<Self>, _: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+    fn with_new_children(
+        self: Arc<Self>,
+        _: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
         Ok(self)
     }
 
@@ -226,22 +293,37 @@ impl ExecutionPlan for ScanExec {
         Ok(Arc::new(Self { dynamic_filters: Vec::new(), ..self.variant() }))
     }
 
-    fn apply_expressions(&self, f: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>) -> Result<TreeNodeRecursion> {
+    fn apply_expressions(
+        &self,
+        f: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
         apply_expression_roots(self.filters.iter().chain(&self.dynamic_filters), f)
     }
 
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
         if partition >= self.partitions() {
             return internal_err!("{} has no partition {partition}", self.name());
         }
         let batches = self.events(partition, self.reader(&context)?).try_filter_map(|event| {
-            std::future::ready(Ok(if let Event::Chunk(_, chunk) = event { Some(chunk.batch) } else { None }))
+            std::future::ready(Ok(if let Event::Chunk(_, chunk) = event {
+                Some(chunk.batch)
+            } else {
+                None
+            }))
         });
         // Cooperation comes first: batches that a filter emptied must count towards yielding.
         let batches = cooperative(RecordBatchStreamAdapter::new(self.schema(), batches.err_into()));
-        let mut batches = batches.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).boxed();
+        let mut batches =
+            batches.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).boxed();
         let waits = self.source.is_unbounded() || self.plan.splits.iter().any(Split::waits);
-        if (self.is_filtered() || !self.dynamic_filters.is_empty()) && !waits && !self.projection.is_empty() {
+        if (self.is_filtered() || !self.dynamic_filters.is_empty())
+            && !waits
+            && !self.projection.is_empty()
+        {
             batches = coalesce(batches, self.schema(), context.session_config().batch_size());
         }
         let baseline = BaselineMetrics::new(&self.metrics, partition);
@@ -256,14 +338,22 @@ impl ExecutionPlan for ScanExec {
         Some(self.metrics.clone_inner())
     }
 
-    fn statistics_from_inputs(&self, _: &[Arc<Statistics>], args: &StatisticsArgs) -> Result<Arc<Statistics>> {
+    fn statistics_from_inputs(
+        &self,
+        _: &[Arc<Statistics>],
+        args: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
         let schema = self.schema();
         let mut statistics = Statistics::new_unknown(&schema);
-        let whole = args.partition().is_none() && !self.is_filtered() && self.dynamic_filters.is_empty();
-        let share = if args.partition().is_some() { self.partitions() } else { 1 } * if self.is_filtered() { 5 } else { 1 };
+        let whole =
+            args.partition().is_none() && !self.is_filtered() && self.dynamic_filters.is_empty();
+        let share = if args.partition().is_some() { self.partitions() } else { 1 }
+            * if self.is_filtered() { 5 } else { 1 };
         statistics.num_rows = match self.plan.rows {
             RowCount::Exact(rows) if whole => Precision::Exact(rows as usize),
-            RowCount::Exact(rows) | RowCount::About(rows) => Precision::Inexact((rows as usize).div_ceil(share)),
+            RowCount::Exact(rows) | RowCount::About(rows) => {
+                Precision::Inexact((rows as usize).div_ceil(share))
+            }
             RowCount::Unknown => Precision::Absent,
         };
         for (column, field) in statistics.column_statistics.iter_mut().zip(schema.fields()) {
@@ -285,9 +375,15 @@ impl ExecutionPlan for ScanExec {
         Ok(Arc::new(statistics))
     }
 
-    fn try_swapping_with_projection(&self, above: &ProjectionExec) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+    fn try_swapping_with_projection(
+        &self,
+        above: &ProjectionExec,
+    ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
         let kept = above.expr().iter().map(|projected| {
-            let column = projected.expr.downcast_ref::<Column>().filter(|column| column.name() == projected.alias)?;
+            let column = projected
+                .expr
+                .downcast_ref::<Column>()
+                .filter(|column| column.name() == projected.alias)?;
             self.projection.get(column.index()).copied()
         });
         let Some(projection) = kept.collect::<Option<Vec<_>>>() else { return Ok(None) };
@@ -308,11 +404,14 @@ impl ExecutionPlan for ScanExec {
         let mut scan = self.variant();
         let mut answers = Vec::new();
         for offer in offered.parent_filters {
-            let filter = remap(&offer.filter, &self.source.schema(), |index| self.projection[index])?;
-            let is_dynamic = filter.exists(|expr| Ok(expr.downcast_ref::<DynamicFilterPhysicalExpr>().is_some()))?;
+            let filter =
+                remap(&offer.filter, &self.source.schema(), |index| self.projection[index])?;
+            let is_dynamic = filter
+                .exists(|expr| Ok(expr.downcast_ref::<DynamicFilterPhysicalExpr>().is_some()))?;
             if is_dynamic { &mut scan.dynamic_filters } else { &mut scan.filters }.push(filter);
             answers.push(if is_dynamic { PushedDown::No } else { PushedDown::Yes });
         }
-        Ok(FilterPushdownPropagation::with_parent_pushdown_result(answers).with_updated_node(Arc::new(scan) as _))
+        Ok(FilterPushdownPropagation::with_parent_pushdown_result(answers)
+            .with_updated_node(Arc::new(scan) as _))
     }
 }

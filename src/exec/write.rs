@@ -13,9 +13,14 @@ use datafusion::common::{Result, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{EmissionType, EvaluationType, SchedulingType};
-use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
+use datafusion::physical_plan::metrics::{
+    Count, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet,
+};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning, PlanProperties};
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning,
+    PlanProperties,
+};
 use futures::StreamExt;
 use tokio_util::sync::CancellationToken;
 
@@ -50,16 +55,40 @@ struct Shared {
 }
 
 impl WriteExec {
-    pub(crate) fn new(connection: FlussConnection, table: Arc<TableInfo>, operation: Operation, input: Arc<dyn ExecutionPlan>) -> Self {
+    pub(crate) fn new(
+        connection: FlussConnection,
+        table: Arc<TableInfo>,
+        operation: Operation,
+        input: Arc<dyn ExecutionPlan>,
+    ) -> Self {
         let schema = Arc::new(Schema::new(vec![Field::new("count", DataType::UInt64, false)]));
-        let properties = PlanProperties::new(EquivalenceProperties::new(schema), Partitioning::UnknownPartitioning(1), EmissionType::Incremental, input.boundedness());
-        let properties = Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative).with_evaluation_type(EvaluationType::Eager));
-        Self { connection, table, operation, input, properties, metrics: ExecutionPlanMetricsSet::new() }
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new(schema),
+            Partitioning::UnknownPartitioning(1),
+            EmissionType::Incremental,
+            input.boundedness(),
+        );
+        let properties = Arc::new(
+            properties
+                .with_scheduling_type(SchedulingType::Cooperative)
+                .with_evaluation_type(EvaluationType::Eager),
+        );
+        Self {
+            connection,
+            table,
+            operation,
+            input,
+            properties,
+            metrics: ExecutionPlanMetricsSet::new(),
+        }
     }
 
     async fn run(self, context: Arc<TaskContext>) -> Result<RecordBatch> {
         let shared = Arc::new(Shared {
-            memory: PoolMemory::new(context.memory_pool(), format!("FlussWriteExec[{}]", self.table.name)),
+            memory: PoolMemory::new(
+                context.memory_pool(),
+                format!("FlussWriteExec[{}]", self.table.name),
+            ),
             written: MetricBuilder::new(&self.metrics).global_counter("rows_written"),
             in_doubt: AtomicUsize::new(0),
             failed: CancellationToken::new(),
@@ -67,7 +96,10 @@ impl WriteExec {
         });
         let mut writers = JoinSet::new();
         for partition in 0..shared.exec.input.output_partitioning().partition_count() {
-            writers.spawn(Arc::clone(&shared).write(shared.exec.input.execute(partition, Arc::clone(&context))?));
+            writers.spawn(
+                Arc::clone(&shared)
+                    .write(shared.exec.input.execute(partition, Arc::clone(&context))?),
+            );
         }
         let mut failure = None;
         while let Some(outcome) = writers.join_next().await {
@@ -78,14 +110,23 @@ impl WriteExec {
         }
         let written = shared.written.value();
         let Some(error) = failure else {
-            return Ok(RecordBatch::try_new(shared.exec.schema(), vec![Arc::new(UInt64Array::from(vec![written as u64]))])?);
+            return Ok(RecordBatch::try_new(
+                shared.exec.schema(),
+                vec![Arc::new(UInt64Array::from(vec![written as u64]))],
+            )?);
         };
         let tally = match (written, shared.in_doubt.load(Ordering::Relaxed)) {
             (0, 0) => "No rows were written.".to_owned(),
             (written, 0) => format!("{written} rows were written before that, and stay."),
-            (written, doubt) => format!("{written} rows were written before that, and stay; {doubt} more may have been."),
+            (written, doubt) => format!(
+                "{written} rows were written before that, and stay; {doubt} more may have been."
+            ),
         };
-        Err(Error::new(error.kind(), format!("{}. {tally}", error.to_string().trim_end_matches('.'))).into())
+        Err(Error::new(
+            error.kind(),
+            format!("{}. {tally}", error.to_string().trim_end_matches('.')),
+        )
+        .into())
     }
 }
 
@@ -93,7 +134,9 @@ impl Shared {
     async fn write(self: Arc<Self>, input: SendableRecordBatchStream) -> crate::Result<()> {
         let mut pipeline = Pipeline::new(&self.exec.connection);
         let mut counted = 0;
-        let mut count = |pipeline: &Pipeline| self.written.add(pipeline.rows().0 - std::mem::replace(&mut counted, pipeline.rows().0));
+        let mut count = |pipeline: &Pipeline| {
+            self.written.add(pipeline.rows().0 - std::mem::replace(&mut counted, pipeline.rows().0))
+        };
         let fed = self.feed(input, &mut pipeline, &mut count).await;
         let drained = pipeline.drain_to(0).await;
         count(&pipeline);
@@ -101,10 +144,18 @@ impl Shared {
         fed.and(drained)
     }
 
-    async fn feed(&self, mut input: SendableRecordBatchStream, pipeline: &mut Pipeline, count: &mut impl FnMut(&Pipeline)) -> crate::Result<()> {
+    async fn feed(
+        &self,
+        mut input: SendableRecordBatchStream,
+        pipeline: &mut Pipeline,
+        count: &mut impl FnMut(&Pipeline),
+    ) -> crate::Result<()> {
         let WriteExec { connection, table, operation, input: plan, .. } = &self.exec;
         let mut writer = Writer::new(connection, table, operation.clone())?;
-        let buffer = connection.options().write_buffer_bytes.min(self.memory.limit().map_or(usize::MAX, |pool| pool / 4));
+        let buffer = connection
+            .options()
+            .write_buffer_bytes
+            .min(self.memory.limit().map_or(usize::MAX, |pool| pool / 4));
         // Half for rows that wait for their batch to fill, half for batches on their way.
         let half = buffer / plan.output_partitioning().partition_count() / 2;
         let linger = if plan.boundedness().is_unbounded() { STREAM_LINGER } else { LINGER };
@@ -132,7 +183,10 @@ impl Shared {
             if cut == Some(Cut::All) {
                 flushed = std::time::Instant::now();
             }
-            writer.take(cut.unwrap_or(Cut::All)).into_iter().for_each(|batch| pipeline.submit(batch));
+            writer
+                .take(cut.unwrap_or(Cut::All))
+                .into_iter()
+                .for_each(|batch| pipeline.submit(batch));
             if cut.is_none() {
                 return Ok(());
             }
@@ -146,7 +200,8 @@ impl Shared {
 impl DisplayAs for WriteExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         let columns = self.operation.columns(&self.table);
-        let names: Vec<_> = columns.iter().map(|&column| self.table.columns()[column].name.as_str()).collect();
+        let names: Vec<_> =
+            columns.iter().map(|&column| self.table.columns()[column].name.as_str()).collect();
         let verb = match self.operation {
             Operation::Delete => "delete",
             Operation::Put(_) if self.table.has_primary_key() => "upsert",
@@ -183,17 +238,33 @@ impl ExecutionPlan for WriteExec {
         vec![false]
     }
 
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
-        let Some(input) = children.pop() else { return internal_err!("FlussWriteExec needs an input") };
-        Ok(Arc::new(Self::new(self.connection.clone(), Arc::clone(&self.table), self.operation.clone(), input)))
+    fn with_new_children(
+        self: Arc<Self>,
+        mut children: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let Some(input) = children.pop() else {
+            return internal_err!("FlussWriteExec needs an input");
+        };
+        Ok(Arc::new(Self::new(
+            self.connection.clone(),
+            Arc::clone(&self.table),
+            self.operation.clone(),
+            input,
+        )))
     }
 
-    fn apply_expressions(&self, _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>) -> Result<TreeNodeRecursion> {
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
         Ok(TreeNodeRecursion::Continue)
     }
 
     fn execute(&self, _: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), futures::stream::once(self.clone().run(context)))))
+        Ok(Box::pin(RecordBatchStreamAdapter::new(
+            self.schema(),
+            futures::stream::once(self.clone().run(context)),
+        )))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {

@@ -26,7 +26,10 @@ impl FlussConnection {
 
     /// The table of exactly this name, as it is now.
     pub(crate) async fn table(&self, name: &TableName) -> Result<Arc<TableInfo>> {
-        let missing = || Error::not_found(format!("table {name} does not exist")).with_code(code::TABLE_NOT_EXIST);
+        let missing = || {
+            Error::not_found(format!("table {name} does not exist"))
+                .with_code(code::TABLE_NOT_EXIST)
+        };
         if !name.is_valid() {
             return Err(missing());
         }
@@ -35,7 +38,15 @@ impl FlussConnection {
             answer => answer?,
         };
         TableDefinition::from_json(&answer.json)
-            .and_then(|table| TableInfo::new(name.clone(), answer.table_id, answer.created, answer.schema_id, table))
+            .and_then(|table| {
+                TableInfo::new(
+                    name.clone(),
+                    answer.table_id,
+                    answer.created,
+                    answer.schema_id,
+                    table,
+                )
+            })
             .map(Arc::new)
             .map_err(|e| e.context(format_args!("table {name}")))
     }
@@ -48,13 +59,24 @@ impl FlussConnection {
             found => return found,
         }
         let database = spelling("database", "", &name.database, &self.databases().await?)?;
-        let table = spelling("table", &format!("{database}."), &name.table, &self.tables(&database).await?)?;
+        let table = spelling(
+            "table",
+            &format!("{database}."),
+            &name.table,
+            &self.tables(&database).await?,
+        )?;
         self.table(&TableName { database, table }).await
     }
 
     /// The columns that a table had at one version of its schema.
-    pub(super) async fn columns_at(&self, table: &TableName, schema_id: i32) -> Result<Vec<Column>> {
-        let answer = self.ask(&wire::GetTableSchema { path: table.into(), schema_id: Some(schema_id) }).await?;
+    pub(super) async fn columns_at(
+        &self,
+        table: &TableName,
+        schema_id: i32,
+    ) -> Result<Vec<Column>> {
+        let answer = self
+            .ask(&wire::GetTableSchema { path: table.into(), schema_id: Some(schema_id) })
+            .await?;
         definition::columns_from_json(&answer.json)
     }
 
@@ -64,13 +86,17 @@ impl FlussConnection {
         let partition = |info: wire::PartitionInfo| {
             let value = |key: &String| {
                 let entry = info.spec.values.iter().find(|entry| entry.key == *key);
-                entry.map(|entry| entry.value.clone()).ok_or_else(|| table.changed("was dropped and re-created"))
+                entry
+                    .map(|entry| entry.value.clone())
+                    .ok_or_else(|| table.changed("was dropped and re-created"))
             };
-            let values = table.definition.partition_keys.iter().map(value).collect::<Result<Vec<_>>>()?;
+            let values =
+                table.definition.partition_keys.iter().map(value).collect::<Result<Vec<_>>>()?;
             let buckets = bucket_count(info.bucket_count.or(Some(table.buckets)))?;
             Ok(Partition { id: info.id, name: values.join("$"), values, buckets })
         };
-        let mut partitions = answer.partitions.into_iter().map(partition).collect::<Result<Vec<_>>>()?;
+        let mut partitions =
+            answer.partitions.into_iter().map(partition).collect::<Result<Vec<_>>>()?;
         partitions.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(partitions)
     }
@@ -87,24 +113,56 @@ impl FlussConnection {
             json["comment"] = json!(comment);
         }
         let json = Some(json.to_string().into());
-        self.command(&wire::CreateDatabase { database: name.to_owned(), ignore_if_exists: if_not_exists, json }).await.map(drop)
+        self.command(&wire::CreateDatabase {
+            database: name.to_owned(),
+            ignore_if_exists: if_not_exists,
+            json,
+        })
+        .await
+        .map(drop)
     }
 
-    pub(crate) async fn drop_database(&self, name: &str, if_exists: bool, cascade: bool) -> Result<()> {
+    pub(crate) async fn drop_database(
+        &self,
+        name: &str,
+        if_exists: bool,
+        cascade: bool,
+    ) -> Result<()> {
         if !is_valid_name(name) {
             let missing = Error::not_found(format!("database {name} does not exist"));
-            return if if_exists { Ok(()) } else { Err(missing.with_code(code::DATABASE_NOT_EXIST)) };
+            return if if_exists {
+                Ok(())
+            } else {
+                Err(missing.with_code(code::DATABASE_NOT_EXIST))
+            };
         }
-        self.command(&wire::DropDatabase { database: name.to_owned(), ignore_if_missing: if_exists, cascade }).await.map(drop)
+        self.command(&wire::DropDatabase {
+            database: name.to_owned(),
+            ignore_if_missing: if_exists,
+            cascade,
+        })
+        .await
+        .map(drop)
     }
 
-    pub(crate) async fn create_table(&self, name: &TableName, table: &TableDefinition, if_not_exists: bool) -> Result<()> {
-        let request = wire::CreateTable { path: name.into(), json: table.to_json()?.into(), ignore_if_exists: if_not_exists };
+    pub(crate) async fn create_table(
+        &self,
+        name: &TableName,
+        table: &TableDefinition,
+        if_not_exists: bool,
+    ) -> Result<()> {
+        let request = wire::CreateTable {
+            path: name.into(),
+            json: table.to_json()?.into(),
+            ignore_if_exists: if_not_exists,
+        };
         self.command(&request).await.map(drop)
     }
 
     pub(crate) async fn drop_table(&self, name: &TableName, if_exists: bool) -> Result<()> {
-        self.command(&wire::DropTable { path: name.into(), ignore_if_missing: if_exists }).await.map(drop)
+        self.command(&wire::DropTable { path: name.into(), ignore_if_missing: if_exists })
+            .await
+            .map(drop)
     }
 
     pub(crate) async fn add_column(&self, name: &TableName, column: &Column) -> Result<()> {
@@ -114,33 +172,64 @@ impl FlussConnection {
             comment: column.comment.clone(),
             position: 0,
         }];
-        self.command(&wire::AlterTable { path: name.into(), add_columns, ..Default::default() }).await?;
+        self.command(&wire::AlterTable { path: name.into(), add_columns, ..Default::default() })
+            .await?;
         // A server from before ADD COLUMN ignores that part of the request, and reports success.
         match self.table(name).await?.columns().iter().any(|known| known.name == column.name) {
             true => Ok(()),
-            false => Err(Error::unsupported("this server cannot add a column, which needs Fluss 0.9 or later")),
+            false => Err(Error::unsupported(
+                "this server cannot add a column, which needs Fluss 0.9 or later",
+            )),
         }
     }
 
     /// Sets each property that has a value, and resets the others.
-    pub(crate) async fn alter_properties(&self, name: &TableName, changes: &[(String, Option<String>)]) -> Result<()> {
+    pub(crate) async fn alter_properties(
+        &self,
+        name: &TableName,
+        changes: &[(String, Option<String>)],
+    ) -> Result<()> {
         let change = |(key, value): &(String, Option<String>)| wire::AlterProperty {
             key: key.clone(),
             value: value.clone(),
             operation: i32::from(value.is_none()),
         };
         let properties = changes.iter().map(change).collect();
-        self.command(&wire::AlterTable { path: name.into(), properties, ..Default::default() }).await.map(drop)
+        self.command(&wire::AlterTable { path: name.into(), properties, ..Default::default() })
+            .await
+            .map(drop)
     }
 
-    pub(crate) async fn create_partition(&self, table: &TableInfo, values: &[String], if_not_exists: bool) -> Result<()> {
+    pub(crate) async fn create_partition(
+        &self,
+        table: &TableInfo,
+        values: &[String],
+        if_not_exists: bool,
+    ) -> Result<()> {
         let spec = partition_spec(table, values);
-        self.command(&wire::CreatePartition { path: (&table.name).into(), spec, ignore_if_exists: if_not_exists }).await.map(drop)
+        self.command(&wire::CreatePartition {
+            path: (&table.name).into(),
+            spec,
+            ignore_if_exists: if_not_exists,
+        })
+        .await
+        .map(drop)
     }
 
-    pub(crate) async fn drop_partition(&self, table: &TableInfo, values: &[String], if_exists: bool) -> Result<()> {
+    pub(crate) async fn drop_partition(
+        &self,
+        table: &TableInfo,
+        values: &[String],
+        if_exists: bool,
+    ) -> Result<()> {
         let spec = partition_spec(table, values);
-        self.command(&wire::DropPartition { path: (&table.name).into(), spec, ignore_if_missing: if_exists }).await.map(drop)
+        self.command(&wire::DropPartition {
+            path: (&table.name).into(),
+            spec,
+            ignore_if_missing: if_exists,
+        })
+        .await
+        .map(drop)
     }
 }
 
@@ -158,7 +247,11 @@ fn is_valid_name(name: &str) -> bool {
 
 fn partition_spec(table: &TableInfo, values: &[String]) -> wire::PartitionSpec {
     let entries = table.definition.partition_keys.iter().zip(values);
-    wire::PartitionSpec { values: entries.map(|(key, value)| wire::KeyValue { key: key.clone(), value: value.clone() }).collect() }
+    wire::PartitionSpec {
+        values: entries
+            .map(|(key, value)| wire::KeyValue { key: key.clone(), value: value.clone() })
+            .collect(),
+    }
 }
 
 /// The one of `known` that `name` means.
@@ -166,7 +259,8 @@ fn spelling(what: &str, prefix: &str, name: &str, known: &[String]) -> Result<St
     if known.iter().any(|known| known == name) {
         return Ok(name.to_owned());
     }
-    let alike: Vec<_> = known.iter().filter(|known| known.eq_ignore_ascii_case(name)).map(String::as_str).collect();
+    let alike: Vec<_> =
+        known.iter().filter(|known| known.eq_ignore_ascii_case(name)).map(String::as_str).collect();
     let hint = match alike[..] {
         [only] if name == name.to_lowercase() => return Ok(only.to_owned()),
         [] => did_you_mean(name, known.iter().map(String::as_str)),

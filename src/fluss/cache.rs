@@ -14,7 +14,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, PrimitiveArray, StringArray, downcast_primitive};
+use arrow::array::{
+    Array, ArrayRef, ArrowPrimitiveType, AsArray, PrimitiveArray, StringArray, downcast_primitive,
+};
 use arrow::compute::{max, max_string, min, min_string};
 use arrow::datatypes::DataType;
 use parking_lot::Mutex;
@@ -85,7 +87,11 @@ impl Cache {
     /// `None` if the cache is turned off.
     pub(super) fn visit(self: &Arc<Self>, memory: &Arc<dyn Memory>) -> Option<Visit> {
         let began = self.state.lock().clock;
-        (self.capacity > 0).then(|| Visit { cache: Arc::clone(self), memory: Arc::clone(memory), began })
+        (self.capacity > 0).then(|| Visit {
+            cache: Arc::clone(self),
+            memory: Arc::clone(memory),
+            began,
+        })
     }
 }
 
@@ -106,7 +112,8 @@ impl State {
     fn shrink_to(&mut self, limit: usize, before: u64) -> bool {
         for bounds_only in [0, 1] {
             while self.bytes > limit
-                && let Some(oldest) = self.by_age[bounds_only].first_entry().filter(|entry| *entry.key() <= before)
+                && let Some(oldest) =
+                    self.by_age[bounds_only].first_entry().filter(|entry| *entry.key() <= before)
             {
                 let (used, key) = oldest.remove_entry();
                 let Some(mut column) = self.columns.remove(&key) else { continue };
@@ -134,7 +141,9 @@ impl Column {
 
     /// Puts `piece` in place of whatever overlaps it.
     fn insert(&mut self, start: i64, piece: Piece) {
-        while let Some((&at, _)) = self.pieces.range(..piece.end).next_back().filter(|(_, old)| old.end > start) {
+        while let Some((&at, _)) =
+            self.pieces.range(..piece.end).next_back().filter(|(_, old)| old.end > start)
+        {
             self.value_bytes -= self.pieces.remove(&at).map_or(0, |old| old.value_bytes());
         }
         self.value_bytes += piece.value_bytes();
@@ -152,12 +161,20 @@ impl Visit {
     /// The cache keeps to half of what the pool has free, and is not charged to it, so it never
     /// makes a query spill or fail.
     fn limit(&self) -> usize {
-        let free = self.memory.limit().map_or(usize::MAX, |limit| limit.saturating_sub(self.memory.used()));
+        let free = self
+            .memory
+            .limit()
+            .map_or(usize::MAX, |limit| limit.saturating_sub(self.memory.used()));
         self.cache.capacity.min(free / 2)
     }
 
     /// What is known of each of `columns` from row `at` on, and the sequence's length if known.
-    pub(super) fn get(&self, key: Key, columns: &[usize], at: i64) -> (Vec<Option<Piece>>, Option<i64>) {
+    pub(super) fn get(
+        &self,
+        key: Key,
+        columns: &[usize],
+        at: i64,
+    ) -> (Vec<Option<Piece>>, Option<i64>) {
         let limit = self.limit();
         let mut state = self.cache.state.lock();
         state.shrink_to(limit, u64::MAX);
@@ -165,7 +182,8 @@ impl Visit {
         let mut find = |index: &usize| {
             let column = state.columns.get(&(key, *index))?;
             length = length.or(column.length);
-            let (start, piece) = column.pieces.range(..=at).next_back().filter(|(_, piece)| piece.end > at)?;
+            let (start, piece) =
+                column.pieces.range(..=at).next_back().filter(|(_, piece)| piece.end > at)?;
             let values = piece.values.as_ref().map(|values| match (at - start) as usize {
                 0 => Arc::clone(values),
                 skip => values.slice(skip, values.len() - skip),
@@ -181,7 +199,14 @@ impl Visit {
     ///
     /// Only what was last used before this scan makes way, so that a table larger than the cache
     /// keeps its first part there instead of pushing itself out.
-    pub(super) fn put(&self, key: Key, column: usize, rows: Range<i64>, values: &ArrayRef, tested: bool) {
+    pub(super) fn put(
+        &self,
+        key: Key,
+        column: usize,
+        rows: Range<i64>,
+        values: &ArrayRef,
+        tested: bool,
+    ) {
         if rows.is_empty() || rows.end - rows.start != values.len() as i64 {
             return;
         }
@@ -193,7 +218,8 @@ impl Visit {
         let bounds = wanted.then(|| bounds_of(values)).flatten();
         let mut state = self.cache.state.lock();
         if admitted || (bounds.is_some() && state.bytes + ENTRY_BYTES <= limit) {
-            let piece = Piece { end: rows.end, values: admitted.then(|| Arc::clone(values)), bounds };
+            let piece =
+                Piece { end: rows.end, values: admitted.then(|| Arc::clone(values)), bounds };
             state.touch((key, column), |column| column.insert(rows.start, piece));
         }
     }
@@ -215,7 +241,12 @@ pub(super) fn bounds_of(values: &ArrayRef) -> Option<Bounds> {
 
     fn primitive<T: ArrowPrimitiveType>(values: &ArrayRef) -> Option<Bounds> {
         let array = values.as_primitive_opt::<T>()?;
-        let one = |value| Arc::new(PrimitiveArray::<T>::from_value(value, 1).with_data_type(values.data_type().clone()));
+        let one = |value| {
+            Arc::new(
+                PrimitiveArray::<T>::from_value(value, 1)
+                    .with_data_type(values.data_type().clone()),
+            )
+        };
         Some(Bounds { min: one(min(array)?), max: one(max(array)?) })
     }
     macro_rules! primitive {

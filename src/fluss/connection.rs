@@ -97,7 +97,9 @@ impl FlussConnection {
 
     fn pool(&self, address: &str) -> Arc<Pool> {
         let mut pools = self.0.pools.lock();
-        let pool = pools.entry(address.to_owned()).or_insert_with(|| Pool::new(address.to_owned(), Arc::clone(&self.0.options)));
+        let pool = pools
+            .entry(address.to_owned())
+            .or_insert_with(|| Pool::new(address.to_owned(), Arc::clone(&self.0.options)));
         Arc::clone(pool)
     }
 
@@ -113,9 +115,16 @@ impl FlussConnection {
             false => format!("{}:{}", node.host, node.port),
         };
         let mut servers = self.0.servers.lock();
-        if let Some(contact) = contact.map(str::to_owned).or_else(|| Some(servers.as_ref()?.contact.clone())) {
-            let tablets = answer.tablet_servers.iter().map(|node| (node.id, address(node))).collect();
-            *servers = Some(Servers { contact, coordinator: answer.coordinator.as_ref().map(address), tablets });
+        if let Some(contact) =
+            contact.map(str::to_owned).or_else(|| Some(servers.as_ref()?.contact.clone()))
+        {
+            let tablets =
+                answer.tablet_servers.iter().map(|node| (node.id, address(node))).collect();
+            *servers = Some(Servers {
+                contact,
+                coordinator: answer.coordinator.as_ref().map(address),
+                tablets,
+            });
         }
     }
 
@@ -133,17 +142,23 @@ impl FlussConnection {
     /// Makes the first of `addresses` that answers the contact.
     async fn find_contact(&self, addresses: Vec<String>) -> Result<()> {
         let each = self.options().connect_timeout;
-        let each = each.min(BOOTSTRAP_LIMIT.max(each) / u32::try_from(addresses.len().max(1)).unwrap_or(u32::MAX));
+        let each = each.min(
+            BOOTSTRAP_LIMIT.max(each) / u32::try_from(addresses.len().max(1)).unwrap_or(u32::MAX),
+        );
         let mut failures = Vec::new();
         for address in addresses {
             let pool = self.pool(&address);
             let answer = runtime::within(each, pool.call(&Metadata::default())).await;
-            match answer.unwrap_or_else(|| Err(Error::unavailable(format!("{address}: no answer within {each:?}")))) {
+            match answer.unwrap_or_else(|| {
+                Err(Error::unavailable(format!("{address}: no answer within {each:?}")))
+            }) {
                 Ok(answer) => {
                     self.learn_servers(&answer, Some(&address));
                     return Ok(());
                 }
-                Err(e) if matches!(e.kind(), ErrorKind::Unavailable | ErrorKind::Corrupt) => failures.push(e.to_string()),
+                Err(e) if matches!(e.kind(), ErrorKind::Unavailable | ErrorKind::Corrupt) => {
+                    failures.push(e.to_string())
+                }
                 Err(e) => return Err(e),
             }
         }
@@ -156,7 +171,9 @@ impl FlussConnection {
     /// Looks for a live server again, the one that has just failed last.
     async fn replace_contact(&self, failed: &str) -> Result<()> {
         let _alone = self.0.bootstrapping.lock().await;
-        let Some(servers) = self.0.servers.lock().clone().filter(|servers| servers.contact == failed) else {
+        let Some(servers) =
+            self.0.servers.lock().clone().filter(|servers| servers.contact == failed)
+        else {
             return Ok(());
         };
         let known = servers.coordinator.into_iter().chain(servers.tablets.into_values());
@@ -193,7 +210,9 @@ impl FlussConnection {
         loop {
             let error = match self.coordinator().await {
                 Ok(pool) => return pool.call(request).await,
-                Err(e) if e.kind() == ErrorKind::Unavailable && self.0.servers.lock().is_some() => e,
+                Err(e) if e.kind() == ErrorKind::Unavailable && self.0.servers.lock().is_some() => {
+                    e
+                }
                 Err(e) => return Err(e),
             };
             backoff.after(error).await?;
@@ -204,8 +223,11 @@ impl FlussConnection {
     /// The coordinator, if it can be reached now.
     pub(super) async fn coordinator(&self) -> Result<Arc<Pool>> {
         let address = self.servers().await?.coordinator;
-        let pool = self.pool(&address.ok_or_else(|| Error::unavailable("the cluster has no coordinator"))?);
-        pool.connect(self.options().connect_timeout).await.map_err(|e| e.context("the coordinator"))?;
+        let pool = self
+            .pool(&address.ok_or_else(|| Error::unavailable("the cluster has no coordinator"))?);
+        pool.connect(self.options().connect_timeout)
+            .await
+            .map_err(|e| e.context("the coordinator"))?;
         Ok(pool)
     }
 
@@ -214,13 +236,18 @@ impl FlussConnection {
         self.0.storage.get_or_init(|| {
             let shared = Arc::downgrade(&self.0);
             let tokens = Arc::new(move || file_token(shared.clone()).boxed());
-            Storage::new(self.options().file_system.0.clone(), tokens, self.options().request_timeout)
+            Storage::new(
+                self.options().file_system.0.clone(),
+                tokens,
+                self.options().request_timeout,
+            )
         })
     }
 }
 
 async fn file_token(shared: Weak<Shared>) -> Result<Token> {
-    let connection = FlussConnection(shared.upgrade().ok_or_else(|| Error::other("the connection is closed"))?);
+    let connection =
+        FlussConnection(shared.upgrade().ok_or_else(|| Error::other("the connection is closed"))?);
     let answer = connection.ask(&GetFileToken {}).await?;
     let info = answer.info.into_iter().map(|entry| (entry.key, entry.value)).collect();
     Ok(Token { scheme: answer.scheme, token: answer.token, expires_ms: answer.expires_ms, info })

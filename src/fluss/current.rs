@@ -72,7 +72,11 @@ enum Hidden {
 }
 
 impl CurrentRows {
-    pub(super) async fn open(sources: &Arc<Sources>, id: &Arc<SplitId>, rows: Rows) -> Result<Self> {
+    pub(super) async fn open(
+        sources: &Arc<Sources>,
+        id: &Arc<SplitId>,
+        rows: Rows,
+    ) -> Result<Self> {
         let permit = sources.budget.acquire(OPENING_BYTES.min(sources.budget.limit())).await?;
         let (rows, base) = open_base(sources, id, rows).await?;
         let fetcher = &sources.values;
@@ -80,7 +84,11 @@ impl CurrentRows {
             fetcher.schemas.load_all(&fetcher.connection).await?;
         }
         let mut this = Self {
-            values: Values::new(Arc::clone(&fetcher.schemas), fetcher.table().kv_format()?, sources.columns.clone()),
+            values: Values::new(
+                Arc::clone(&fetcher.schemas),
+                fetcher.table().kv_format()?,
+                sources.columns.clone(),
+            ),
             tail: tail::stream(fetcher, id, rows),
             sources: Arc::clone(sources),
             hidden: Hidden::None,
@@ -103,7 +111,9 @@ impl CurrentRows {
     /// Works out `hidden` and `live`, and gives the memory that they hold.
     async fn reduce_tail(&mut self, id: &Arc<SplitId>) -> Result<usize> {
         let (sources, rows) = (Arc::clone(&self.sources), self.rows);
-        if rows.log_from == rows.log_to || (rows.snapshot.is_none() && tail::only_inserts(&sources.keys, id, rows).await?) {
+        if rows.log_from == rows.log_to
+            || (rows.snapshot.is_none() && tail::only_inserts(&sources.keys, id, rows).await?)
+        {
             return Ok(0);
         }
         let allowed = sources.scan.memory.limit().map_or(usize::MAX, |pool| pool / 4);
@@ -111,15 +121,24 @@ impl CurrentRows {
         let mut changed = Changed::default();
         let mut of = 1;
         'classes: while of <= MAX_CLASSES {
-            let (mut live, mut hidden) = (BooleanBufferBuilder::new(0), BooleanBufferBuilder::new(0));
+            let (mut live, mut hidden) =
+                (BooleanBufferBuilder::new(0), BooleanBufferBuilder::new(0));
             for index in 0..of {
                 changed.clear();
-                let fits = |bytes: usize| bytes <= allowed && self.permit.resize(bytes.max(OPENING_BYTES.min(allowed / 2))).is_ok();
-                if !changed.read(&sources.keys, id, rows, Class { index, of }, &mut live, fits).await? {
+                let fits = |bytes: usize| {
+                    bytes <= allowed
+                        && self.permit.resize(bytes.max(OPENING_BYTES.min(allowed / 2))).is_ok()
+                };
+                if !changed
+                    .read(&sources.keys, id, rows, Class { index, of }, &mut live, fits)
+                    .await?
+                {
                     of *= 4;
                     continue 'classes;
                 }
-                if let Some(snapshot) = rows.snapshot.filter(|_| !(changed.is_empty() || (of == 1 && by_key))) {
+                if let Some(snapshot) =
+                    rows.snapshot.filter(|_| !(changed.is_empty() || (of == 1 && by_key)))
+                {
                     self.mark_hidden(id, snapshot, &changed, &mut hidden).await?;
                 }
             }
@@ -143,24 +162,44 @@ impl CurrentRows {
         let table = self.sources.keys.table();
         let is_plain = |&column: &usize| {
             let data_type = table.schema.field(column).data_type();
-            data_type.is_integer() || matches!(data_type, DataType::Utf8 | DataType::Binary | DataType::Date32 | DataType::Decimal128(..))
+            data_type.is_integer()
+                || matches!(
+                    data_type,
+                    DataType::Utf8 | DataType::Binary | DataType::Date32 | DataType::Decimal128(..)
+                )
         };
         Ok(table.key_format()? == KeyFormat::Compacted && table.stored_key().iter().all(is_plain))
     }
 
     /// Sets the bit of each entry of the snapshot whose key is among `changed`.
-    async fn mark_hidden(&self, id: &SplitId, snapshot: i64, changed: &Changed, hidden: &mut BooleanBufferBuilder) -> Result<()> {
+    async fn mark_hidden(
+        &self,
+        id: &SplitId,
+        snapshot: i64,
+        changed: &Changed,
+        hidden: &mut BooleanBufferBuilder,
+    ) -> Result<()> {
         let fetcher = &self.sources.keys;
         let (table, key) = (fetcher.table(), fetcher.table().stored_key());
         let (mut entries, _) = fetcher.connection.open_snapshot(id.into(), snapshot).await?;
-        let mut values = Values::new(Arc::clone(&fetcher.schemas), table.kv_format()?, tail::sorted(&key));
+        let mut values =
+            Values::new(Arc::clone(&fetcher.schemas), table.kv_format()?, tail::sorted(&key));
         let mut at = 0;
-        while entries.next(8192, &mut |_, value| split_value(value).and_then(|(id, row)| values.push(id, row))).await? > 0 {
+        while entries
+            .next(8192, &mut |_, value| {
+                split_value(value).and_then(|(id, row)| values.push(id, row))
+            })
+            .await?
+            > 0
+        {
             let columns = values.finish()?;
-            let arrays = key.iter().map(|&column| columns.get(column)).collect::<Result<Vec<_>>>()?;
+            let arrays =
+                key.iter().map(|&column| columns.get(column)).collect::<Result<Vec<_>>>()?;
             let keys = table.encode_key(KeyFormat::Compacted, &key, &arrays)?;
             hidden.append_n((at + columns.rows).saturating_sub(hidden.len()), false);
-            (0..columns.rows).filter(|&row| changed.contains(keys.value(row))).for_each(|row| hidden.set_bit(at + row, true));
+            (0..columns.rows)
+                .filter(|&row| changed.contains(keys.value(row)))
+                .for_each(|row| hidden.set_bit(at + row, true));
             at += columns.rows;
         }
         Ok(())
@@ -191,7 +230,9 @@ impl CurrentRows {
                 }
             }
             Base::Server(scan) => {
-                while values.len() == 0 && let Some(page) = scan.next().await? {
+                while values.len() == 0
+                    && let Some(page) = scan.next().await?
+                {
                     for (id, row) in page {
                         sources.values.schemas.load(&sources.values.connection, id).await?;
                         sources.scan.metrics.add(Counter::BytesFetched, row.len());
@@ -221,13 +262,16 @@ impl Hidden {
 
 /// The bits of `live` for the records at `offsets`.
 pub(super) fn live_records(live: &BooleanBuffer, log_from: i64, offsets: &[i64]) -> BooleanArray {
-    let bit = |row: usize| Some((offsets[row] - log_from) as usize).is_some_and(|at| at < live.len() && live.value(at));
+    let bit = |row: usize| {
+        Some((offsets[row] - log_from) as usize).is_some_and(|at| at < live.len() && live.value(at))
+    };
     BooleanBuffer::collect_bool(offsets.len(), bit).into()
 }
 
 /// Opens the snapshot of `rows`; or, if that fails before any row was read, the next best thing.
 async fn open_base(sources: &Sources, id: &SplitId, mut rows: Rows) -> Result<(Rows, Base)> {
-    let (connection, table, bucket) = (&sources.values.connection, sources.values.table(), Bucket::from(id));
+    let (connection, table, bucket) =
+        (&sources.values.connection, sources.values.table(), Bucket::from(id));
     let failure = loop {
         let Some(snapshot) = rows.snapshot else { return Ok((rows, Base::None)) };
         let error = match connection.open_snapshot(bucket, snapshot).await {
@@ -237,16 +281,26 @@ async fn open_base(sources: &Sources, id: &SplitId, mut rows: Rows) -> Result<(R
             }
             Err(e) => e.context(format_args!("snapshot {snapshot}")),
         };
-        if matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Unavailable | ErrorKind::ResourcesExhausted) {
+        if matches!(
+            error.kind(),
+            ErrorKind::Corrupt | ErrorKind::Unavailable | ErrorKind::ResourcesExhausted
+        ) {
             return Err(error);
         }
         if rows.done > 0 {
-            return Err(error.context("its rows were partly read, and the rest cannot be had. Start again from 'full'"));
+            return Err(error.context(
+                "its rows were partly read, and the rest cannot be had. Start again from 'full'",
+            ));
         }
         connection.confirm(table, bucket.partition.as_slice()).await?;
         match connection.snapshots(table, id.partition.as_ref()).await?.remove(&id.bucket) {
             Some(newer) if newer.id > snapshot && !sources.pinned => {
-                rows = Rows { snapshot: Some(newer.id), log_from: newer.log_offset, log_to: rows.log_to.max(newer.log_offset), done: 0 };
+                rows = Rows {
+                    snapshot: Some(newer.id),
+                    log_from: newer.log_offset,
+                    log_to: rows.log_to.max(newer.log_offset),
+                    done: 0,
+                };
             }
             _ => break error,
         }
@@ -255,7 +309,10 @@ async fn open_base(sources: &Sources, id: &SplitId, mut rows: Rows) -> Result<(R
         match ServerScan::open(connection, table, bucket).await {
             Ok(scan) => {
                 let at = scan.log_offset;
-                return Ok((Rows { snapshot: None, log_from: at, log_to: at, done: 0 }, Base::Server(scan)));
+                return Ok((
+                    Rows { snapshot: None, log_from: at, log_to: at, done: 0 },
+                    Base::Server(scan),
+                ));
             }
             Err(e) => log::debug!("{id}: the server cannot scan it: {e}"),
         }

@@ -27,13 +27,18 @@ impl TableName {
 
     /// Parses `database.table`, or `table` in `default_database`. Fluss names hold no dots.
     pub(crate) fn parse(text: &str, default_database: &str) -> Result<Self> {
-        let parts: Vec<_> = text.split('.').map(|part| part.trim().trim_matches(['"', '`'])).collect();
+        let parts: Vec<_> =
+            text.split('.').map(|part| part.trim().trim_matches(['"', '`'])).collect();
         match parts[..] {
             [table] if !table.is_empty() => Ok(Self::new(default_database, table)),
-            [database, table] | ["fluss", database, table] if !database.is_empty() && !table.is_empty() => {
+            [database, table] | ["fluss", database, table]
+                if !database.is_empty() && !table.is_empty() =>
+            {
                 Ok(Self::new(database, table))
             }
-            _ => Err(Error::invalid(format!("'{text}' is not a table name of the form database.table"))),
+            _ => Err(Error::invalid(format!(
+                "'{text}' is not a table name of the form database.table"
+            ))),
         }
     }
 }
@@ -122,7 +127,8 @@ impl ColumnJson {
 }
 
 fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T> {
-    serde_json::from_slice(json).map_err(|e| Error::corrupt(format!("its definition is malformed: {e}")))
+    serde_json::from_slice(json)
+        .map_err(|e| Error::corrupt(format!("its definition is malformed: {e}")))
 }
 
 /// The columns of one version of a table's schema.
@@ -138,7 +144,12 @@ impl TableDefinition {
     pub(super) fn from_json(json: &[u8]) -> Result<Self> {
         let table: TableJson = parse(json)?;
         Ok(Self {
-            columns: table.schema.columns.into_iter().map(ColumnJson::into_column).collect::<Result<_>>()?,
+            columns: table
+                .schema
+                .columns
+                .into_iter()
+                .map(ColumnJson::into_column)
+                .collect::<Result<_>>()?,
             primary_key: table.schema.primary_key,
             auto_increment: table.schema.auto_increment_column,
             partition_keys: table.partition_key,

@@ -22,7 +22,9 @@ pub(crate) enum Shape {
     /// The table's own columns.
     Current,
     /// The table's columns and `__row_kind`, and with `metadata` where each row came from.
-    Log { metadata: bool },
+    Log {
+        metadata: bool,
+    },
     Changelog,
     Binlog,
 }
@@ -67,9 +69,21 @@ pub(super) struct Input<'a> {
 
 impl Layout {
     /// `from_rows` says that the read starts with current rows, which have no offset or time.
-    pub(super) fn new(table: &TableInfo, shape: Shape, from_rows: bool, many_tables: bool) -> Result<Self> {
-        let own = table.schema.fields().iter().enumerate().map(|(i, f)| (Origin::Table(i), f.as_ref().clone()));
-        let meta = |meta, name: &str, data_type, nullable| (Origin::Meta(meta), Field::new(name, data_type, nullable));
+    pub(super) fn new(
+        table: &TableInfo,
+        shape: Shape,
+        from_rows: bool,
+        many_tables: bool,
+    ) -> Result<Self> {
+        let own = table
+            .schema
+            .fields()
+            .iter()
+            .enumerate()
+            .map(|(i, f)| (Origin::Table(i), f.as_ref().clone()));
+        let meta = |meta, name: &str, data_type, nullable| {
+            (Origin::Meta(meta), Field::new(name, data_type, nullable))
+        };
         let instant = || DataType::Timestamp(TimeUnit::Millisecond, Some("UTC".into()));
         let flink = [
             meta(Meta::ChangeType, "_change_type", DataType::Utf8, false),
@@ -84,23 +98,36 @@ impl Layout {
                     meta(Meta::Offset, "__offset", DataType::Int64, from_rows),
                     meta(Meta::Timestamp, "__timestamp", instant(), from_rows),
                 ];
-                let table = many_tables.then(|| meta(Meta::Table, "__table", DataType::Utf8, false));
+                let table =
+                    many_tables.then(|| meta(Meta::Table, "__table", DataType::Utf8, false));
                 let kind = (Origin::Meta(Meta::RowKind), RowKind::field());
-                own.chain([kind]).chain(place.into_iter().chain(table).filter(|_| metadata)).collect()
+                own.chain([kind])
+                    .chain(place.into_iter().chain(table).filter(|_| metadata))
+                    .collect()
             }
             Shape::Changelog => flink.into_iter().chain(own).collect(),
             Shape::Binlog if table.has_primary_key() => {
                 let row = || DataType::Struct(table.schema.fields().clone());
-                let images = [meta(Meta::Before, "before", row(), true), meta(Meta::After, "after", row(), true)];
+                let images = [
+                    meta(Meta::Before, "before", row(), true),
+                    meta(Meta::After, "after", row(), true),
+                ];
                 flink.into_iter().chain(images).collect()
             }
             Shape::Binlog => {
-                return Err(Error::invalid(format!("{} has no primary key, and so no $binlog. Use $changelog.", table.name)));
+                return Err(Error::invalid(format!(
+                    "{} has no primary key, and so no $binlog. Use $changelog.",
+                    table.name
+                )));
             }
         };
         let (origins, fields): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
-        let added = origins.iter().zip(&fields).filter(|(origin, _)| matches!(origin, Origin::Meta(_)));
-        if let Some((_, field)) = added.into_iter().find(|(_, field)| fields.iter().filter(|f| f.name() == field.name()).count() > 1) {
+        let added =
+            origins.iter().zip(&fields).filter(|(origin, _)| matches!(origin, Origin::Meta(_)));
+        if let Some((_, field)) = added
+            .into_iter()
+            .find(|(_, field)| fields.iter().filter(|f| f.name() == field.name()).count() > 1)
+        {
             return Err(Error::unsupported(format!(
                 "{} has a column named {}, which this way of reading it adds too. Query the table itself or its $changelog.",
                 table.name,
@@ -128,24 +155,39 @@ impl Layout {
 
     /// The table columns, ascending, that the source's `columns` are made from.
     pub(super) fn table_columns(&self, columns: &[usize]) -> Vec<usize> {
-        if columns.iter().any(|&column| matches!(self.meta(column), Some(Meta::Before | Meta::After))) {
+        if columns
+            .iter()
+            .any(|&column| matches!(self.meta(column), Some(Meta::Before | Meta::After)))
+        {
             return (0..self.width).collect();
         }
         columns.iter().filter_map(|&column| self.table_column(column)).collect()
     }
 
     /// Makes the scan's batch from `input`, of which `keep`, if given, chooses some rows.
-    pub(super) fn assemble(&self, scan: &ScanContext, input: &Input<'_>, keep: Option<&BooleanArray>) -> Result<RecordBatch> {
+    pub(super) fn assemble(
+        &self,
+        scan: &ScanContext,
+        input: &Input<'_>,
+        keep: Option<&BooleanArray>,
+    ) -> Result<RecordBatch> {
         let kinds = input.records.map(Records::kinds).transpose()?.flatten();
-        let kind = |row: usize| kinds.as_ref().and_then(|kinds| kinds.get(row).copied()).unwrap_or(RowKind::Insert);
+        let kind = |row: usize| {
+            kinds.as_ref().and_then(|kinds| kinds.get(row).copied()).unwrap_or(RowKind::Insert)
+        };
         // In the binlog a -U row stands for its update, and takes in the +U row after it.
         let binlog = self.shape == Shape::Binlog;
-        let pairs = |row: usize| kind(row) == RowKind::UpdateBefore && kind(row + 1) == RowKind::UpdateAfter;
+        let pairs = |row: usize| {
+            kind(row) == RowKind::UpdateBefore && kind(row + 1) == RowKind::UpdateAfter
+        };
         let rows = || 0..input.rows;
-        let leading = binlog.then(|| rows().map(|row| row == 0 || !pairs(row - 1)).collect::<Vec<_>>().into());
+        let leading = binlog
+            .then(|| rows().map(|row| row == 0 || !pairs(row - 1)).collect::<Vec<_>>().into());
         let decoded = RefCell::new(HashMap::new());
         let image = |rows: UInt32Array, data_type: &DataType| -> Result<ArrayRef> {
-            let DataType::Struct(fields) = data_type else { return Err(Error::other("an image is a struct")) };
+            let DataType::Struct(fields) = data_type else {
+                return Err(Error::other("an image is a struct"));
+            };
             let mut children = Vec::new();
             for column in 0..self.width {
                 let known = decoded.borrow().get(&column).cloned();
@@ -162,16 +204,29 @@ impl Layout {
                 Origin::Meta(meta) => meta,
             };
             Ok(match (meta, input.records) {
-                (Meta::RowKind, _) => kinds.as_deref().map_or_else(|| RowKind::inserts(input.rows), RowKind::to_column),
+                (Meta::RowKind, _) => kinds
+                    .as_deref()
+                    .map_or_else(|| RowKind::inserts(input.rows), RowKind::to_column),
                 (Meta::Bucket, _) => Arc::new(Int32Array::from_value(input.id.bucket, input.rows)),
-                (Meta::Table, _) => Arc::new(StringArray::new_repeated(&input.id.table, input.rows)),
+                (Meta::Table, _) => {
+                    Arc::new(StringArray::new_repeated(&input.id.table, input.rows))
+                }
                 (Meta::Offset, Some(records)) => Arc::new(Int64Array::from(records.offsets())),
-                (Meta::Timestamp, Some(records)) => Arc::new(TimestampMillisecondArray::from(records.commit_times()).with_timezone("UTC")),
+                (Meta::Timestamp, Some(records)) => Arc::new(
+                    TimestampMillisecondArray::from(records.commit_times()).with_timezone("UTC"),
+                ),
                 (Meta::Offset | Meta::Timestamp, None) => new_null_array(data_type, input.rows),
-                (Meta::ChangeType, _) => Arc::new(StringArray::from_iter_values(rows().map(|row| change_type(kind(row), binlog)))),
-                (Meta::Before, _) => image(rows().map(|row| (!kind(row).adds()).then_some(row as u32)).collect(), data_type)?,
+                (Meta::ChangeType, _) => Arc::new(StringArray::from_iter_values(
+                    rows().map(|row| change_type(kind(row), binlog)),
+                )),
+                (Meta::Before, _) => image(
+                    rows().map(|row| (!kind(row).adds()).then_some(row as u32)).collect(),
+                    data_type,
+                )?,
                 (Meta::After, _) => {
-                    let after = |row| if pairs(row) { Some(row + 1) } else { kind(row).adds().then_some(row) };
+                    let after = |row| {
+                        if pairs(row) { Some(row + 1) } else { kind(row).adds().then_some(row) }
+                    };
                     image(rows().map(|row| after(row).map(|row| row as u32)).collect(), data_type)?
                 }
             })

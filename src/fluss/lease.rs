@@ -35,17 +35,29 @@ impl Lease {
         for Split { id, position, .. } in splits {
             if let Position::Rows(Rows { snapshot: Some(snapshot_id), .. }) = *position {
                 let partition_id = id.partition.as_ref().map(|partition| partition.id);
-                tables.entry(id.table_id).or_default().push(LeasedBucket { partition_id, bucket: id.bucket, snapshot_id });
+                tables.entry(id.table_id).or_default().push(LeasedBucket {
+                    partition_id,
+                    bucket: id.bucket,
+                    snapshot_id,
+                });
             }
         }
         let count = Some(tables.values().map(Vec::len).sum()).filter(|count| *count > 0)?;
         let request = AcquireLease {
             lease_id: format!("datafusion-fluss-{}", uuid::Uuid::new_v4()),
             duration_ms: TERM.as_millis() as i64,
-            tables: tables.into_iter().map(|(table_id, buckets)| LeasedTable { table_id, buckets }).collect(),
+            tables: tables
+                .into_iter()
+                .map(|(table_id, buckets)| LeasedTable { table_id, buckets })
+                .collect(),
         };
-        let lease = Self { unread: AtomicUsize::new(count), ended: CancellationToken::new(), linger: Arc::default() };
-        let hold = hold(connection.clone(), request, lease.ended.clone(), Arc::clone(&lease.linger));
+        let lease = Self {
+            unread: AtomicUsize::new(count),
+            ended: CancellationToken::new(),
+            linger: Arc::default(),
+        };
+        let hold =
+            hold(connection.clone(), request, lease.ended.clone(), Arc::clone(&lease.linger));
         runtime::spawn(connection.0.clean_up.track_future(hold)).detach();
         Some(lease)
     }
@@ -70,7 +82,12 @@ impl Drop for Lease {
 }
 
 /// A lease only makes reading more likely to succeed, so failing to get one fails nothing.
-async fn hold(connection: FlussConnection, request: AcquireLease, ended: CancellationToken, linger: Arc<AtomicBool>) -> crate::Result<()> {
+async fn hold(
+    connection: FlussConnection,
+    request: AcquireLease,
+    ended: CancellationToken,
+    linger: Arc<AtomicBool>,
+) -> crate::Result<()> {
     let lingers = || linger.load(Ordering::Relaxed);
     if runtime::within(GRACE, ended.cancelled()).await.is_some() && !lingers() {
         return Ok(());
@@ -78,7 +95,9 @@ async fn hold(connection: FlussConnection, request: AcquireLease, ended: Cancell
     loop {
         let pause = match connection.command(&request).await {
             Ok(_) => RENEWAL,
-            Err(e) if matches!(e.kind(), ErrorKind::Unsupported | ErrorKind::Denied) => return Ok(()),
+            Err(e) if matches!(e.kind(), ErrorKind::Unsupported | ErrorKind::Denied) => {
+                return Ok(());
+            }
             Err(e) => {
                 log::debug!("no snapshot lease for now: {e}");
                 RENEWAL / 20

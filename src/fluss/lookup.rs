@@ -30,17 +30,26 @@ pub(crate) struct Lookups {
 
 impl Lookups {
     /// The best way to look rows up where `known` says which table columns have values.
-    pub(crate) fn new(connection: &FlussConnection, table: &Arc<TableInfo>, known: impl Fn(usize) -> bool) -> Option<Self> {
+    pub(crate) fn new(
+        connection: &FlussConnection,
+        table: &Arc<TableInfo>,
+        known: impl Fn(usize) -> bool,
+    ) -> Option<Self> {
         let all_known = |columns: &[usize]| columns.iter().all(|&column| known(column));
         // SQL's equality of floats is not that of their bytes.
-        let has_float = table.primary_key.iter().any(|&column| table.schema.field(column).data_type().is_floating());
+        let has_float = table
+            .primary_key
+            .iter()
+            .any(|&column| table.schema.field(column).data_type().is_floating());
         if !table.has_primary_key() || has_float || !all_known(&table.partition_key) {
             return None;
         }
         KeyFormat::of_bucket_key(&table.definition.properties).ok()?;
         let (key, format) = (table.stored_key(), table.key_format().ok()?);
         let is_prefix = !all_known(&key);
-        let prefix_serves = key.starts_with(&table.bucket_key) && all_known(&table.bucket_key) && format == KeyFormat::Compacted;
+        let prefix_serves = key.starts_with(&table.bucket_key)
+            && all_known(&table.bucket_key)
+            && format == KeyFormat::Compacted;
         (!is_prefix || prefix_serves).then(|| Self {
             connection: connection.clone(),
             schemas: Schemas::new(Arc::clone(table)),
@@ -73,9 +82,14 @@ impl Lookups {
             let keys: Vec<_> = keys.into_iter().collect();
             requests.extend(keys.chunks(size).map(|keys| (bucket, keys.to_vec())));
         }
-        self.connection.locate(table, &requests.iter().map(|(bucket, _)| *bucket).collect::<Vec<_>>()).await?;
-        let mut found = stream::iter(requests).map(|(bucket, keys)| self.ask(bucket, keys)).buffered(CONCURRENCY);
-        let mut values = Values::new(Arc::clone(&self.schemas), table.kv_format()?, tail::sorted(projection));
+        self.connection
+            .locate(table, &requests.iter().map(|(bucket, _)| *bucket).collect::<Vec<_>>())
+            .await?;
+        let mut found = stream::iter(requests)
+            .map(|(bucket, keys)| self.ask(bucket, keys))
+            .buffered(CONCURRENCY);
+        let mut values =
+            Values::new(Arc::clone(&self.schemas), table.kv_format()?, tail::sorted(projection));
         while let Some(found) = found.try_next().await? {
             for value in found {
                 let (schema_id, row) = split_value(&value)?;
@@ -86,20 +100,31 @@ impl Lookups {
         let columns = values.finish()?;
         let arrays = projection.iter().map(|&column| columns.get(column)).collect::<Result<_>>()?;
         let options = RecordBatchOptions::new().with_row_count(Some(columns.rows));
-        Ok(RecordBatch::try_new_with_options(Arc::new(table.schema.project(projection)?), arrays, &options)?)
+        Ok(RecordBatch::try_new_with_options(
+            Arc::new(table.schema.project(projection)?),
+            arrays,
+            &options,
+        )?)
     }
 
     /// The distinct encoded keys of each bucket. A key that no row can have is left out.
     async fn route(&self, keys: &[ArrayRef]) -> Result<BTreeMap<Bucket, BTreeSet<Bytes>>> {
         let table = self.table();
-        let nulls = keys.iter().fold(None, |nulls, key| NullBuffer::union(nulls.as_ref(), key.nulls()));
+        let nulls =
+            keys.iter().fold(None, |nulls, key| NullBuffer::union(nulls.as_ref(), key.nulls()));
         let keys = match nulls.map(|nulls| BooleanArray::from(nulls.into_inner())) {
-            Some(valid) => keys.iter().map(|key| arrow::compute::filter(key, &valid)).collect::<Result<_, _>>()?,
+            Some(valid) => keys
+                .iter()
+                .map(|key| arrow::compute::filter(key, &valid))
+                .collect::<Result<_, _>>()?,
             None => keys.to_vec(),
         };
         let columns = self.columns();
         let of = |wanted: &[usize]| -> Vec<_> {
-            wanted.iter().filter_map(|column| keys.get(columns.iter().position(|c| c == column)?).cloned()).collect()
+            wanted
+                .iter()
+                .filter_map(|column| keys.get(columns.iter().position(|c| c == column)?).cloned())
+                .collect()
         };
         let encoded = table.encode_key(self.format, &self.stored, &of(&self.stored))?;
         let bucket_of = table.bucketing(&of(&table.bucket_key))?;
@@ -111,8 +136,12 @@ impl Lookups {
         let mut routed: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
         for row in 0..encoded.len() {
             let (partition, count) = if table.is_partitioned() {
-                let name = partition_name::of_row(table, &partition_values, row).map(|values| values.join("$"));
-                match name.ok().and_then(|name| partitions.binary_search_by(|p| p.name.cmp(&name)).ok()) {
+                let name = partition_name::of_row(table, &partition_values, row)
+                    .map(|values| values.join("$"));
+                match name
+                    .ok()
+                    .and_then(|name| partitions.binary_search_by(|p| p.name.cmp(&name)).ok())
+                {
                     Some(found) => (Some(partitions[found].id), partitions[found].buckets),
                     None => continue,
                 }

@@ -33,19 +33,30 @@ pub(crate) struct Narrowing {
 impl Default for Narrowing {
     fn default() -> Self {
         let all = i64::MIN..i64::MAX;
-        Self { conditions: Vec::new(), values: BTreeMap::new(), buckets: None, offsets: all.clone(), times: all, count_only: false }
+        Self {
+            conditions: Vec::new(),
+            values: BTreeMap::new(),
+            buckets: None,
+            offsets: all.clone(),
+            times: all,
+            count_only: false,
+        }
     }
 }
 
 impl Narrowing {
     /// Every combination of the values that `columns` can have, one array for each column.
     pub(crate) fn combinations(&self, columns: &[usize]) -> Option<Vec<ArrayRef>> {
-        let choices: Vec<_> = columns.iter().map(|column| self.values.get(column)).collect::<Option<_>>()?;
-        let total = choices.iter().try_fold(1_usize, |total, values| total.checked_mul(values.len()));
+        let choices: Vec<_> =
+            columns.iter().map(|column| self.values.get(column)).collect::<Option<_>>()?;
+        let total =
+            choices.iter().try_fold(1_usize, |total, values| total.checked_mul(values.len()));
         let total = total.filter(|total| *total <= MAX_COMBINATIONS && !columns.is_empty())?;
         let mut stride = 1;
         let spread = |values: &&ArrayRef| {
-            let picks = UInt32Array::from_iter_values((0..total).map(|row| (row / stride % values.len()) as u32));
+            let picks = UInt32Array::from_iter_values(
+                (0..total).map(|row| (row / stride % values.len()) as u32),
+            );
             stride *= values.len();
             arrow::compute::take(values, &picks, None).ok()
         };
@@ -65,7 +76,12 @@ impl Narrowing {
     }
 
     /// Whether the partition with these `values`, as its name spells them, can hold a match.
-    pub(super) fn keeps_partition(&self, table: &TableInfo, layout: &Layout, values: &[String]) -> bool {
+    pub(super) fn keeps_partition(
+        &self,
+        table: &TableInfo,
+        layout: &Layout,
+        values: &[String],
+    ) -> bool {
         let typed = |column: &usize| {
             let column = layout.table_column(*column)?;
             let text = values.get(table.partition_key.iter().position(|key| *key == column)?)?;
@@ -75,10 +91,14 @@ impl Narrowing {
             let known: Vec<_> = condition.columns().iter().map(typed).collect();
             match known.iter().cloned().collect::<Option<Vec<_>>>() {
                 // A condition that fails here will fail, and say so, on the partition's rows.
-                Some(all) => !matches!(condition.evaluate(all, 1), Ok(Some(mask)) if mask.true_count() == 0),
+                Some(all) => {
+                    !matches!(condition.evaluate(all, 1), Ok(Some(mask)) if mask.true_count() == 0)
+                }
                 None if known.iter().all(Option::is_none) => true,
                 None => {
-                    let bounds = |value: Option<ArrayRef>| value.map(|value| Bounds { min: Arc::clone(&value), max: value });
+                    let bounds = |value: Option<ArrayRef>| {
+                        value.map(|value| Bounds { min: Arc::clone(&value), max: value })
+                    };
                     condition.may_match(&known.into_iter().map(bounds).collect::<Vec<_>>())
                 }
             }

@@ -6,7 +6,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::FlussConnection;
 use super::table_info::{Bucket, TableInfo};
-use super::wire::messages::{FetchBucket, FetchLog, FetchTable, GetTableStats, ListOffsets, StatsBucket};
+use super::wire::messages::{
+    FetchBucket, FetchLog, FetchTable, GetTableStats, ListOffsets, StatsBucket,
+};
 use super::wire::{self, Pool, code};
 use crate::error::{Error, Result};
 
@@ -31,30 +33,52 @@ pub(crate) enum OffsetKind {
 impl FlussConnection {
     /// One offset for each of `buckets`. `None` stands for a time that is still to come by the
     /// clock of the bucket's leader.
-    pub(super) async fn try_offsets(&self, table: &TableInfo, buckets: &[Bucket], kind: OffsetKind) -> Result<Vec<Option<i64>>> {
+    pub(super) async fn try_offsets(
+        &self,
+        table: &TableInfo,
+        buckets: &[Bucket],
+        kind: OffsetKind,
+    ) -> Result<Vec<Option<i64>>> {
         self.locate(table, buckets).await?;
         let mut groups: BTreeMap<_, Vec<Bucket>> = BTreeMap::new();
         for bucket in buckets {
             groups.entry((bucket.partition, self.leader_id(*bucket))).or_default().push(*bucket);
         }
-        let groups = stream::iter(groups.into_values()).map(|group| self.offsets_of_group(table, group, kind));
+        let groups = stream::iter(groups.into_values())
+            .map(|group| self.offsets_of_group(table, group, kind));
         let found: Vec<Vec<_>> = groups.buffer_unordered(CONCURRENCY).try_collect().await?;
         let found: HashMap<_, _> = found.into_iter().flatten().collect();
         Ok(buckets.iter().map(|bucket| found.get(bucket).copied().flatten()).collect())
     }
 
     /// The earliest or the latest offset of each of `buckets`.
-    pub(crate) async fn offsets(&self, table: &TableInfo, buckets: &[Bucket], kind: OffsetKind) -> Result<Vec<i64>> {
-        let offsets = self.try_offsets(table, buckets, kind).await?.into_iter().collect::<Option<_>>();
+    pub(crate) async fn offsets(
+        &self,
+        table: &TableInfo,
+        buckets: &[Bucket],
+        kind: OffsetKind,
+    ) -> Result<Vec<i64>> {
+        let offsets =
+            self.try_offsets(table, buckets, kind).await?.into_iter().collect::<Option<_>>();
         offsets.ok_or_else(|| Error::corrupt(format!("{}: a server gave no offset", table.name)))
     }
 
-    pub(super) async fn offset(&self, table: &TableInfo, bucket: Bucket, kind: OffsetKind) -> Result<i64> {
+    pub(super) async fn offset(
+        &self,
+        table: &TableInfo,
+        bucket: Bucket,
+        kind: OffsetKind,
+    ) -> Result<i64> {
         Ok(self.offsets(table, &[bucket], kind).await?[0])
     }
 
     /// Asks once for buckets that seem to share a leader, then follows each that failed alone.
-    async fn offsets_of_group(&self, table: &TableInfo, group: Vec<Bucket>, kind: OffsetKind) -> Result<Vec<(Bucket, Option<i64>)>> {
+    async fn offsets_of_group(
+        &self,
+        table: &TableInfo,
+        group: Vec<Bucket>,
+        kind: OffsetKind,
+    ) -> Result<Vec<(Bucket, Option<i64>)>> {
         let mut found = Vec::new();
         let mut answers = HashMap::new();
         let mut backoff = self.backoff();
@@ -62,19 +86,33 @@ impl FlussConnection {
             loop {
                 let answer = match answers.remove(&bucket.index) {
                     Some(answer) => answer,
-                    None => async {
-                        answers = ask(&*self.leader(table, bucket).await?, table, &group[done..], kind).await?;
-                        answers.remove(&bucket.index).unwrap_or_else(|| Err(Error::corrupt("the server gave no offset")))
+                    None => {
+                        async {
+                            answers = ask(
+                                &*self.leader(table, bucket).await?,
+                                table,
+                                &group[done..],
+                                kind,
+                            )
+                            .await?;
+                            answers
+                                .remove(&bucket.index)
+                                .unwrap_or_else(|| Err(Error::corrupt("the server gave no offset")))
+                        }
+                        .await
                     }
-                    .await,
                 };
                 match answer {
                     Ok(offset) => break found.push((bucket, offset)),
-                    Err(e) if e.code() == Some(code::INVALID_TIMESTAMP) => break found.push((bucket, None)),
+                    Err(e) if e.code() == Some(code::INVALID_TIMESTAMP) => {
+                        break found.push((bucket, None));
+                    }
                     Err(e) => {
                         answers.clear();
                         let recovered = self.recover(table, bucket, e, &mut backoff).await;
-                        recovered.map_err(|e| e.context(format_args!("{} bucket {}", table.name, bucket.index)))?;
+                        recovered.map_err(|e| {
+                            e.context(format_args!("{} bucket {}", table.name, bucket.index))
+                        })?;
                     }
                 }
             }
@@ -91,15 +129,25 @@ impl FlussConnection {
         }
         let counts = by_leader.into_iter().map(|(leader, buckets)| async move {
             let asked = buckets.len();
-            let answer = self.tablet(leader)?.call(&GetTableStats { table_id: table.id, buckets }).await.ok()?;
+            let answer = self
+                .tablet(leader)?
+                .call(&GetTableStats { table_id: table.id, buckets })
+                .await
+                .ok()?;
             let count = |stats: &wire::messages::BucketStats| match stats.error_code {
                 None | Some(0) => u64::try_from(stats.row_count?).ok(),
                 Some(_) => None,
             };
-            let total = answer.buckets.iter().try_fold(0, |total: u64, stats| total.checked_add(count(stats)?));
+            let total = answer
+                .buckets
+                .iter()
+                .try_fold(0, |total: u64, stats| total.checked_add(count(stats)?));
             total.filter(|_| answer.buckets.len() == asked)
         });
-        futures::future::join_all(counts).await.into_iter().try_fold(0, |total: u64, count| total.checked_add(count?))
+        futures::future::join_all(counts)
+            .await
+            .into_iter()
+            .try_fold(0, |total: u64, count| total.checked_add(count?))
     }
 }
 
@@ -111,7 +159,12 @@ type Answers = HashMap<i32, Result<Option<i64>>>;
 /// just elected, can lie before rows that were acknowledged, and a scan would silently miss them.
 /// So a server must show that it leads, by being willing to serve a fetch, and that its watermark
 /// has reached the end that its log had when it took the lead.
-async fn ask(server: &Pool, table: &TableInfo, buckets: &[Bucket], kind: OffsetKind) -> Result<Answers> {
+async fn ask(
+    server: &Pool,
+    table: &TableInfo,
+    buckets: &[Bucket],
+    kind: OffsetKind,
+) -> Result<Answers> {
     let (kind, timestamp) = match kind {
         OffsetKind::Earliest => return list(server, buckets, EARLIEST, None).await,
         OffsetKind::Latest => (LATEST, None),
@@ -120,17 +173,33 @@ async fn ask(server: &Pool, table: &TableInfo, buckets: &[Bucket], kind: OffsetK
     if table.definition.has_property("table.replication.factor", "1") {
         return list(server, buckets, kind, timestamp).await;
     }
-    let beyond = |b: &Bucket| FetchBucket { partition_id: b.partition, bucket: b.index, offset: i64::MAX, max_bytes: 0 };
-    let tables = vec![FetchTable { table_id: table.id, buckets: buckets.iter().map(beyond).collect(), ..Default::default() }];
+    let beyond = |b: &Bucket| FetchBucket {
+        partition_id: b.partition,
+        bucket: b.index,
+        offset: i64::MAX,
+        max_bytes: 0,
+    };
+    let tables = vec![FetchTable {
+        table_id: table.id,
+        buckets: buckets.iter().map(beyond).collect(),
+        ..Default::default()
+    }];
     let probe = FetchLog { follower: -1, tables, max_wait_ms: Some(0), ..Default::default() };
-    let (probe, floors) = futures::try_join!(server.call(&probe), list(server, buckets, END_AT_ELECTION, None))?;
+    let (probe, floors) =
+        futures::try_join!(server.call(&probe), list(server, buckets, END_AT_ELECTION, None))?;
     let mut latest = list(server, buckets, LATEST, None).await?;
     for probed in probe.tables.iter().flat_map(|table| &table.buckets) {
-        let leads = wire::check(probed.error_code.filter(|code| *code != code::OFFSET_OUT_OF_RANGE), probed.error_message.as_deref());
+        let leads = wire::check(
+            probed.error_code.filter(|code| *code != code::OFFSET_OUT_OF_RANGE),
+            probed.error_message.as_deref(),
+        );
         let behind = matches!((latest.get(&probed.bucket), floors.get(&probed.bucket)), (Some(Ok(end)), Some(Ok(floor))) if end < floor);
         match leads {
             Err(error) => drop(latest.insert(probed.bucket, Err(error))),
-            Ok(()) if behind => drop(latest.insert(probed.bucket, Err(Error::unavailable("its new leader has not caught up yet")))),
+            Ok(()) if behind => drop(latest.insert(
+                probed.bucket,
+                Err(Error::unavailable("its new leader has not caught up yet")),
+            )),
             Ok(()) => {}
         }
     }
@@ -142,7 +211,12 @@ async fn ask(server: &Pool, table: &TableInfo, buckets: &[Bucket], kind: OffsetK
     Ok(answers)
 }
 
-async fn list(leader: &Pool, buckets: &[Bucket], kind: i32, timestamp: Option<i64>) -> Result<Answers> {
+async fn list(
+    leader: &Pool,
+    buckets: &[Bucket],
+    kind: i32,
+    timestamp: Option<i64>,
+) -> Result<Answers> {
     let request = ListOffsets {
         follower: -1,
         kind,
@@ -152,8 +226,13 @@ async fn list(leader: &Pool, buckets: &[Bucket], kind: i32, timestamp: Option<i6
         timestamp,
     };
     let answers = leader.call(&request).await?.buckets.into_iter().map(|answer| {
-        let offset = wire::check(answer.error_code, answer.error_message.as_deref())
-            .and_then(|()| answer.offset.filter(|offset| *offset >= 0).ok_or_else(|| Error::unavailable("the server has no offset yet")));
+        let offset =
+            wire::check(answer.error_code, answer.error_message.as_deref()).and_then(|()| {
+                answer
+                    .offset
+                    .filter(|offset| *offset >= 0)
+                    .ok_or_else(|| Error::unavailable("the server has no offset yet"))
+            });
         (answer.bucket, offset.map(Some))
     });
     Ok(answers.collect())

@@ -145,10 +145,15 @@ fn float<T: Copy + LowerExp + Into<f64>>(value: T) -> String {
 }
 
 /// The values that name the partition of `row`. `arrays` holds the partition key's columns.
-pub(super) fn of_row(table: &super::TableInfo, arrays: &[ArrayRef], row: usize) -> Result<Vec<String>> {
+pub(super) fn of_row(
+    table: &super::TableInfo,
+    arrays: &[ArrayRef],
+    row: usize,
+) -> Result<Vec<String>> {
     let value = |(&index, array): (&usize, &ArrayRef)| {
         let column = &table.columns()[index];
-        format_value(&column.data_type, array, row).map_err(|e| e.context(format_args!("column '{}'", column.name)))
+        format_value(&column.data_type, array, row)
+            .map_err(|e| e.context(format_args!("column '{}'", column.name)))
     };
     table.partition_key.iter().zip(arrays).map(value).collect()
 }

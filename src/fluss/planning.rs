@@ -39,11 +39,15 @@ impl FlussSource {
         let mut by_count = HashMap::new();
         let mut ids = Ids::default();
         for partition in &partitions {
-            let kept = partition.as_ref().is_none_or(|p| self.narrowing.keeps_partition(table, self.layout(), &p.values));
+            let kept = partition
+                .as_ref()
+                .is_none_or(|p| self.narrowing.keeps_partition(table, self.layout(), &p.values));
             let count = partition.as_ref().map_or(table.buckets, |p| p.buckets);
-            let buckets = by_count.entry(count).or_insert_with(|| self.narrowing.buckets(table, count));
+            let buckets =
+                by_count.entry(count).or_insert_with(|| self.narrowing.buckets(table, count));
             for id in table.split_ids(partition.as_ref()) {
-                let wanted = kept && buckets.as_ref().is_none_or(|buckets| buckets.contains(&id.bucket));
+                let wanted =
+                    kept && buckets.as_ref().is_none_or(|buckets| buckets.contains(&id.bucket));
                 if wanted { &mut ids.wanted } else { &mut ids.pruned }.push(id);
             }
         }
@@ -55,26 +59,44 @@ impl FlussSource {
 
     /// Refuses to answer for a table if a partition that the query needs lives only in its lake.
     async fn check_lake(&self, table: &TableInfo, live: BTreeSet<i64>) -> Result<()> {
-        let buckets = match self.connection().ask(&GetLakeSnapshot { path: (&table.name).into() }).await {
-            Err(e) if e.kind() == ErrorKind::NotFound => return Ok(()),
-            answer => answer?.buckets,
-        };
-        let needed = buckets.iter().filter(|b| b.partition_id.is_some_and(|id| !live.contains(&id))).find(|bucket| {
-            let values: Vec<_> = bucket.partition_name.iter().flat_map(|name| name.split('$')).map(str::to_owned).collect();
-            self.narrowing.keeps_partition(table, self.layout(), &values)
-        });
+        let buckets =
+            match self.connection().ask(&GetLakeSnapshot { path: (&table.name).into() }).await {
+                Err(e) if e.kind() == ErrorKind::NotFound => return Ok(()),
+                answer => answer?.buckets,
+            };
+        let needed = buckets
+            .iter()
+            .filter(|b| b.partition_id.is_some_and(|id| !live.contains(&id)))
+            .find(|bucket| {
+                let values: Vec<_> = bucket
+                    .partition_name
+                    .iter()
+                    .flat_map(|name| name.split('$'))
+                    .map(str::to_owned)
+                    .collect();
+                self.narrowing.keeps_partition(table, self.layout(), &values)
+            });
         needed.map_or(Ok(()), |_| Err(only_in_lake(table, "some of its partitions")))
     }
 
     /// The splits for `ids`, from `start` to the source's stop.
-    pub(super) async fn splits(&self, table: &TableInfo, ids: Vec<SplitId>, start: &StartCursor) -> Result<Vec<Split>> {
+    pub(super) async fn splits(
+        &self,
+        table: &TableInfo,
+        ids: Vec<SplitId>,
+        start: &StartCursor,
+    ) -> Result<Vec<Split>> {
         let from_rows = *start == StartCursor::Full && table.has_primary_key();
         let marks = self.marks(table, &ids, start, from_rows).await?;
         let split = |(id, marks): (SplitId, Marks)| {
             let position = self.position(table, &id, start, &marks).map_err(|e| e.context(&id))?;
             let end = self.end(&id, &marks);
-            if let (Position::Rows(rows), Some(end)) = (position, end.offset()) && end < rows.log_to {
-                return Err(Error::invalid(format!("{id}: 'full' starts from the current rows, so it cannot stop in the past")));
+            if let (Position::Rows(rows), Some(end)) = (position, end.offset())
+                && end < rows.log_to
+            {
+                return Err(Error::invalid(format!(
+                    "{id}: 'full' starts from the current rows, so it cannot stop in the past"
+                )));
             }
             let split = Split { id, position, end };
             Ok(if from_rows { split } else { self.narrow(split, &marks) })
@@ -82,13 +104,23 @@ impl FlussSource {
         ids.into_iter().zip(marks).map(split).collect()
     }
 
-    async fn marks(&self, table: &TableInfo, ids: &[SplitId], start: &StartCursor, from_rows: bool) -> Result<Vec<Marks>> {
+    async fn marks(
+        &self,
+        table: &TableInfo,
+        ids: &[SplitId],
+        start: &StartCursor,
+        from_rows: bool,
+    ) -> Result<Vec<Marks>> {
         let connection = self.connection();
         let buckets: Vec<Bucket> = ids.iter().map(Bucket::from).collect();
         // Snapshots first, so that none is ahead of the latest offset.
-        let partitions: BTreeSet<_> = ids.iter().filter(|_| from_rows).map(|id| id.partition.clone()).collect();
-        let snapshots = stream::iter(partitions).map(|p| async move { Ok::<_, Error>((connection.snapshots(table, p.as_ref()).await?, p)) });
-        let snapshots: BTreeMap<_, _> = snapshots.buffer_unordered(32).map_ok(|(found, p)| (p, found)).try_collect().await?;
+        let partitions: BTreeSet<_> =
+            ids.iter().filter(|_| from_rows).map(|id| id.partition.clone()).collect();
+        let snapshots = stream::iter(partitions).map(|p| async move {
+            Ok::<_, Error>((connection.snapshots(table, p.as_ref()).await?, p))
+        });
+        let snapshots: BTreeMap<_, _> =
+            snapshots.buffer_unordered(32).map_ok(|(found, p)| (p, found)).try_collect().await?;
 
         connection.locate(table, &buckets).await?;
         let mut times = BTreeSet::from([self.narrowing.times.start, self.narrowing.times.end]);
@@ -101,7 +133,8 @@ impl FlussSource {
         }
         let mut at_times = Vec::new();
         for time in times {
-            at_times.push((time, connection.try_offsets(table, &buckets, OffsetKind::At(time)).await?));
+            at_times
+                .push((time, connection.try_offsets(table, &buckets, OffsetKind::At(time)).await?));
         }
         let (earliest, latest) = futures::try_join!(
             connection.offsets(table, &buckets, OffsetKind::Earliest),
@@ -111,24 +144,51 @@ impl FlussSource {
             earliest: earliest[i].min(latest[i]),
             latest: latest[i],
             snapshot: snapshots.get(&id.partition).and_then(|found| found.get(&id.bucket)).copied(),
-            times: at_times.iter().filter_map(|(time, offsets)| Some((*time, offsets[i]?.min(latest[i])))).collect(),
+            times: at_times
+                .iter()
+                .filter_map(|(time, offsets)| Some((*time, offsets[i]?.min(latest[i]))))
+                .collect(),
         });
         Ok(marks.collect())
     }
 
-    fn position(&self, table: &TableInfo, id: &SplitId, start: &StartCursor, marks: &Marks) -> Result<Position> {
+    fn position(
+        &self,
+        table: &TableInfo,
+        id: &SplitId,
+        start: &StartCursor,
+        marks: &Marks,
+    ) -> Result<Position> {
         let Marks { earliest, latest, .. } = *marks;
         Ok(match start {
             StartCursor::Full if table.has_primary_key() => match marks.snapshot {
-                Some(Snapshot { id, log_offset }) => Position::Rows(Rows { snapshot: Some(id), log_from: log_offset, log_to: latest.max(log_offset), done: 0 }),
+                Some(Snapshot { id, log_offset }) => Position::Rows(Rows {
+                    snapshot: Some(id),
+                    log_from: log_offset,
+                    log_to: latest.max(log_offset),
+                    done: 0,
+                }),
                 None if latest == 0 => Position::Offset(0),
-                None if earliest == 0 => Position::Rows(Rows { snapshot: None, log_from: 0, log_to: latest, done: 0 }),
-                None => return Err(Error::storage(format!("it has no snapshot, and its log before offset {earliest} has expired"))),
+                None if earliest == 0 => {
+                    Position::Rows(Rows { snapshot: None, log_from: 0, log_to: latest, done: 0 })
+                }
+                None => {
+                    return Err(Error::storage(format!(
+                        "it has no snapshot, and its log before offset {earliest} has expired"
+                    )));
+                }
             },
-            StartCursor::Full if earliest > 0 && has_lake(table) => return Err(only_in_lake(table, "its older rows")),
+            StartCursor::Full if earliest > 0 && has_lake(table) => {
+                return Err(only_in_lake(table, "its older rows"));
+            }
             StartCursor::Earliest | StartCursor::Full => Position::Earliest(earliest),
             StartCursor::Latest => Position::Offset(latest),
-            StartCursor::Timestamp(millis) => marks.times.get(millis).map_or(Position::Time { from: latest, millis: *millis }, |offset| Position::Offset(*offset)),
+            StartCursor::Timestamp(millis) => marks
+                .times
+                .get(millis)
+                .map_or(Position::Time { from: latest, millis: *millis }, |offset| {
+                    Position::Offset(*offset)
+                }),
             StartCursor::Offsets(offsets) => match offsets.get(id) {
                 Some(offset) if offset > latest => {
                     let message = format!("offset {offset} is beyond the end of the log, {latest}");
@@ -145,7 +205,9 @@ impl FlussSource {
         match &self.spec().stop {
             StopCursor::Latest => End::Offset(latest),
             StopCursor::Never => End::Never,
-            StopCursor::Timestamp(millis) => marks.times.get(millis).map_or(End::Time(*millis), |offset| End::Offset(*offset)),
+            StopCursor::Timestamp(millis) => {
+                marks.times.get(millis).map_or(End::Time(*millis), |offset| End::Offset(*offset))
+            }
             StopCursor::Offsets(offsets) => match offsets.get(id).unwrap_or(latest) {
                 offset if offset > latest => {
                     log::warn!("{id} ends at offset {latest}: waiting for it to reach {offset}");
@@ -161,8 +223,15 @@ impl FlussSource {
         let (offsets, times) = (&self.narrowing.offsets, &self.narrowing.times);
         // An update of the binlog is made from two records.
         let slack = i64::from(self.spec().shape == Shape::Binlog);
-        let from = offsets.start.saturating_sub(slack).max(marks.times.get(&times.start).copied().unwrap_or(0)).min(marks.latest);
-        let to = offsets.end.saturating_add(slack).min(marks.times.get(&times.end).copied().unwrap_or(i64::MAX));
+        let from = offsets
+            .start
+            .saturating_sub(slack)
+            .max(marks.times.get(&times.start).copied().unwrap_or(0))
+            .min(marks.latest);
+        let to = offsets
+            .end
+            .saturating_add(slack)
+            .min(marks.times.get(&times.end).copied().unwrap_or(i64::MAX));
         if from > split.position.offset() {
             split.position = match split.position {
                 Position::Earliest(_) => Position::Earliest(from),
@@ -181,25 +250,41 @@ impl FlussSource {
         let span = |split: &Split| match (split.position, split.end) {
             (Position::Rows(_), End::Offset(end)) => u64::try_from(end).ok(),
             (Position::Time { .. }, _) => None,
-            (position, End::Offset(end)) => Some(u64::try_from(end - position.offset()).unwrap_or(0)),
+            (position, End::Offset(end)) => {
+                Some(u64::try_from(end - position.offset()).unwrap_or(0))
+            }
             _ => None,
         };
-        let Some(offsets) = splits.iter().try_fold(0_u64, |sum, split| sum.checked_add(span(split)?)) else {
+        let Some(offsets) =
+            splits.iter().try_fold(0_u64, |sum, split| sum.checked_add(span(split)?))
+        else {
             return RowCount::Unknown;
         };
         // Offsets are rows only in a log table, and only if a scan would really find them all.
         let certain = |split: &Split| matches!(split.position, Position::Earliest(_));
-        if offsets == 0 || !(table.has_primary_key() || has_lake(table)) && splits.iter().all(certain) {
+        if offsets == 0
+            || !(table.has_primary_key() || has_lake(table)) && splits.iter().all(certain)
+        {
             return RowCount::Exact(offsets);
         }
         if self.spec().shape != Shape::Current || !table.has_primary_key() {
             return RowCount::About(offsets);
         }
         let buckets: Vec<_> = splits.iter().map(|split| Bucket::from(&split.id)).collect();
-        let Some(rows) = self.connection().row_count(table, &buckets).await else { return RowCount::About(offsets) };
+        let Some(rows) = self.connection().row_count(table, &buckets).await else {
+            return RowCount::About(offsets);
+        };
         // The count is of now. It is also of the planned offsets if nothing was written since.
-        let unchanged = |now: Vec<i64>| now.iter().zip(splits).all(|(now, split)| split.end == End::Offset(*now));
-        match self.narrowing.count_only && self.connection().offsets(table, &buckets, OffsetKind::Latest).await.is_ok_and(unchanged) {
+        let unchanged = |now: Vec<i64>| {
+            now.iter().zip(splits).all(|(now, split)| split.end == End::Offset(*now))
+        };
+        match self.narrowing.count_only
+            && self
+                .connection()
+                .offsets(table, &buckets, OffsetKind::Latest)
+                .await
+                .is_ok_and(unchanged)
+        {
             true => RowCount::Exact(rows),
             false => RowCount::About(rows),
         }

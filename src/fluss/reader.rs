@@ -20,7 +20,9 @@ use super::tail;
 use super::values::Schemas;
 use crate::error::{Error, Result};
 use crate::runtime::{self, Task};
-use crate::source::{Budget, Chunk, Counter, End, Plan, Position, Reader, Rows, ScanContext, Split, SplitId};
+use crate::source::{
+    Budget, Chunk, Counter, End, Plan, Position, Reader, Rows, ScanContext, Split, SplitId,
+};
 
 pub(super) struct FlussReader {
     source: FlussSource,
@@ -44,8 +46,14 @@ impl FlussReader {
         let layout = source.layout();
         let needed = scan.columns();
         let columns = layout.table_columns(&needed);
-        let tested = scan.predicate.iter().flat_map(|p| p.columns()).map(|&c| layout.table_column(c)).collect();
-        let per_record = needed.iter().any(|&c| matches!(layout.meta(c), Some(Meta::Offset | Meta::Timestamp)));
+        let tested = scan
+            .predicate
+            .iter()
+            .flat_map(|p| p.columns())
+            .map(|&c| layout.table_column(c))
+            .collect();
+        let per_record =
+            needed.iter().any(|&c| matches!(layout.meta(c), Some(Meta::Offset | Meta::Timestamp)));
         let cacheable = !per_record && !columns.is_empty() && !scan.resumable;
         let connection = source.connection();
         let lease = plan.guard.clone().and_then(|guard| guard.downcast::<Lease>().ok());
@@ -75,7 +83,16 @@ impl FlussReader {
             return Ok(Arc::clone(sources));
         }
         let schemas = Schemas::new(Arc::clone(&table));
-        let fetcher = |columns: &[usize]| Fetcher::new(self.source.connection(), &schemas, columns, &self.scan, &self.fetch_budget, self.splits);
+        let fetcher = |columns: &[usize]| {
+            Fetcher::new(
+                self.source.connection(),
+                &schemas,
+                columns,
+                &self.scan,
+                &self.fetch_budget,
+                self.splits,
+            )
+        };
         let sources = Arc::new(Sources {
             values: fetcher(&self.columns)?,
             keys: fetcher(&tail::sorted(&table.stored_key()))?,
@@ -91,17 +108,29 @@ impl FlussReader {
     /// The cache's key for the split's log, or for its current `rows`.
     async fn cache_key(&self, sources: &Sources, id: &SplitId, rows: Option<Rows>) -> Option<Key> {
         self.cache.as_ref()?;
-        let leader = sources.values.connection.leader(sources.values.table(), id.into()).await.ok()?;
+        let leader =
+            sources.values.connection.leader(sources.values.table(), id.into()).await.ok()?;
         let current = rows.map(|rows| (rows.snapshot, rows.log_from, rows.log_to));
         Some(Key { epoch: leader.epoch(), created: id.created, bucket: id.into(), current })
     }
 
     /// Makes the scan's batch, and offers each decoded column to the cache as rows from `at` on.
-    fn assemble(&self, input: Input<'_>, keep: Option<&BooleanArray>, cache_at: Option<(Key, i64)>) -> Result<RecordBatch> {
+    fn assemble(
+        &self,
+        input: Input<'_>,
+        keep: Option<&BooleanArray>,
+        cache_at: Option<(Key, i64)>,
+    ) -> Result<RecordBatch> {
         let column = |index: usize| {
             let values = (input.column)(index)?;
             if let (Some(cache), Some((key, at))) = (&self.cache, cache_at) {
-                cache.put(key, index, at..at + input.rows as i64, &values, self.tested.contains(&Some(index)));
+                cache.put(
+                    key,
+                    index,
+                    at..at + input.rows as i64,
+                    &values,
+                    self.tested.contains(&Some(index)),
+                );
             }
             Ok(values)
         };
@@ -111,12 +140,22 @@ impl FlussReader {
     fn decode(&self, id: &SplitId, run: &Run, key: Option<Key>, watermark: i64) -> Result<Chunk> {
         let started = Instant::now();
         let records = run.records(&self.columns).map_err(|e| e.context(id))?;
-        let input = Input { id, rows: records.rows, column: &|index| records.column(index), records: Some(&records) };
+        let input = Input {
+            id,
+            rows: records.rows,
+            column: &|index| records.column(index),
+            records: Some(&records),
+        };
         let dense = run.offsets.end - run.offsets.start == records.rows as i64;
-        let batch = self.assemble(input, None, key.filter(|_| dense).map(|key| (key, run.offsets.start)));
+        let batch =
+            self.assemble(input, None, key.filter(|_| dense).map(|key| (key, run.offsets.start)));
         self.scan.metrics.add(Counter::DecodeNanos, started.elapsed().as_nanos() as usize);
         let lag = u64::try_from(watermark - run.offsets.end).unwrap_or(0);
-        Ok(Chunk { batch: batch.map_err(|e| e.context(id))?, position: Position::Offset(run.offsets.end), lag })
+        Ok(Chunk {
+            batch: batch.map_err(|e| e.context(id))?,
+            position: Position::Offset(run.offsets.end),
+            lag,
+        })
     }
 
     /// Answers for the rows from `at`, up to `limit` at most, from the cache alone if it can.
@@ -132,15 +171,20 @@ impl FlussReader {
         let has_values = |index: usize| piece(index).is_some_and(|piece| piece.values.is_some());
         let missed = std::cell::Cell::new(false);
         let column = |index: usize| -> Result<ArrayRef> {
-            let values = piece(index).and_then(|piece| piece.values.as_ref()).map(|values| values.slice(0, rows));
+            let values = piece(index)
+                .and_then(|piece| piece.values.as_ref())
+                .map(|values| values.slice(0, rows));
             missed.set(missed.get() || values.is_none());
             values.ok_or_else(|| Error::not_found("not cached"))
         };
         if rows == 0 {
             return Ok(Recalled::Unknown);
         }
-        if let Some(predicate) = self.scan.predicate.as_ref().filter(|_| !self.columns.iter().all(|&c| has_values(c))) {
-            let bounds: Vec<_> = self.tested.iter().map(|index| piece((*index)?)?.bounds.clone()).collect();
+        if let Some(predicate) =
+            self.scan.predicate.as_ref().filter(|_| !self.columns.iter().all(|&c| has_values(c)))
+        {
+            let bounds: Vec<_> =
+                self.tested.iter().map(|index| piece((*index)?)?.bounds.clone()).collect();
             if bounds.iter().any(Option::is_some) && !predicate.may_match(&bounds) {
                 self.scan.metrics.add(Counter::RowsPruned, rows);
                 return Ok(Recalled::Rows(self.scan.empty_batch(), end));
@@ -161,8 +205,14 @@ impl FlussReader {
     fn must_fetch(&self, key: Option<Key>, at: i64) -> bool {
         let (Some(cache), Some(key)) = (&self.cache, key) else { return true };
         let (pieces, _) = cache.get(key, &self.columns, at);
-        let helps = |piece: &Option<super::cache::Piece>| piece.as_ref().is_some_and(|piece| piece.values.is_some());
-        let testable = |index: &Option<usize>| index.and_then(|i| self.columns.binary_search(&i).ok()).is_some_and(|i| pieces[i].is_some());
+        let helps = |piece: &Option<super::cache::Piece>| {
+            piece.as_ref().is_some_and(|piece| piece.values.is_some())
+        };
+        let testable = |index: &Option<usize>| {
+            index
+                .and_then(|i| self.columns.binary_search(&i).ok())
+                .is_some_and(|i| pieces[i].is_some())
+        };
         !(pieces.iter().all(helps) || (!self.tested.is_empty() && self.tested.iter().all(testable)))
     }
 }
@@ -177,8 +227,12 @@ enum Recalled {
 impl Reader for FlussReader {
     fn read(self: Arc<Self>, split: Split) -> BoxStream<'static, Result<Chunk>> {
         let Split { id, position, end } = split;
-        let reading = Reading { reader: self, id: Arc::new(id), position, end, phase: Phase::Start };
-        stream::try_unfold(reading, |mut reading| async move { Ok(reading.next().await?.map(|chunk| (chunk, reading))) }).boxed()
+        let reading =
+            Reading { reader: self, id: Arc::new(id), position, end, phase: Phase::Start };
+        stream::try_unfold(reading, |mut reading| async move {
+            Ok(reading.next().await?.map(|chunk| (chunk, reading)))
+        })
+        .boxed()
     }
 }
 
@@ -227,9 +281,16 @@ impl Reading {
         }
         let chunk = match (&mut self.phase, self.position) {
             (Phase::Rows(phase), Position::Rows(rows)) => {
-                let chunk = phase.next(&self.reader, &self.id, rows).await.map_err(|e| e.context(&self.id))?;
+                let chunk = phase
+                    .next(&self.reader, &self.id, rows)
+                    .await
+                    .map_err(|e| e.context(&self.id))?;
                 if !matches!(chunk.position, Position::Rows(_)) {
-                    self.reader.lease.iter().filter(|_| rows.snapshot.is_some()).for_each(|lease| lease.passed());
+                    self.reader
+                        .lease
+                        .iter()
+                        .filter(|_| rows.snapshot.is_some())
+                        .for_each(|lease| lease.passed());
                     self.phase = Phase::Start;
                 }
                 Some(chunk)
@@ -248,25 +309,49 @@ impl Reading {
             let key = reader.cache_key(&sources, id, Some(rows)).await;
             return Ok(Phase::Rows(Box::new(RowsPhase { sources, key, open: None })));
         }
-        let expiry = if reader.source.connection().options().skip_expired { Expiry::Skip } else { Expiry::Fail };
-        let log = LogStream::new(&sources.values, id, self.position, self.end, expiry).expect(reader.scan.limit);
+        let expiry = if reader.source.connection().options().skip_expired {
+            Expiry::Skip
+        } else {
+            Expiry::Fail
+        };
+        let log = LogStream::new(&sources.values, id, self.position, self.end, expiry)
+            .expect(reader.scan.limit);
         // Only there is each offset one row, and an insert.
-        let plain = !sources.values.table().has_primary_key() && matches!(self.end, End::Offset(_)) && !matches!(self.position, Position::Time { .. });
+        let plain = !sources.values.table().has_primary_key()
+            && matches!(self.end, End::Offset(_))
+            && !matches!(self.position, Position::Time { .. });
         let key = if plain { reader.cache_key(&sources, id, None).await } else { None };
         reader.active.fetch_add(1, Ordering::Relaxed);
-        Ok(Phase::Log(Box::new(LogPhase { log, key, decoding: FuturesOrdered::new(), _active: Active(Arc::clone(reader)) })))
+        Ok(Phase::Log(Box::new(LogPhase {
+            log,
+            key,
+            decoding: FuturesOrdered::new(),
+            _active: Active(Arc::clone(reader)),
+        })))
     }
 }
 
 impl RowsPhase {
     /// The next rows after `at`. The last chunk is empty, and its position is in the log.
     async fn next(&mut self, reader: &FlussReader, id: &Arc<SplitId>, at: Rows) -> Result<Chunk> {
-        let chunk = |batch, rows: Rows, done| Chunk { batch, position: Position::Rows(Rows { done, ..rows }), lag: 0 };
-        let last = |rows: Rows| Chunk { batch: reader.scan.empty_batch(), position: Position::Offset(rows.log_to), lag: 0 };
+        let chunk = |batch, rows: Rows, done| Chunk {
+            batch,
+            position: Position::Rows(Rows { done, ..rows }),
+            lag: 0,
+        };
+        let last = |rows: Rows| Chunk {
+            batch: reader.scan.empty_batch(),
+            position: Position::Offset(rows.log_to),
+            lag: 0,
+        };
         let (current, passed) = match &mut self.open {
             Some(open) => open,
             closed => {
-                match self.key.map(|key| reader.recall(id, key, at.done as i64, i64::MAX)).transpose()? {
+                match self
+                    .key
+                    .map(|key| reader.recall(id, key, at.done as i64, i64::MAX))
+                    .transpose()?
+                {
                     Some(Recalled::Rows(batch, done)) => return Ok(chunk(batch, at, done as u64)),
                     Some(Recalled::End) => return Ok(last(at)),
                     _ => {}
@@ -287,17 +372,27 @@ impl RowsPhase {
         // Rows up to `at.done` were given out before, by an earlier process or by the cache.
         let mut emit = |count: usize, column: &dyn Fn(usize) -> Result<ArrayRef>| {
             let seen = usize::try_from(at.done.saturating_sub(*passed)).unwrap_or(count).min(count);
-            let keep = (seen > 0).then(|| BooleanArray::from(BooleanBuffer::collect_bool(count, |row| row >= seen)));
+            let keep = (seen > 0)
+                .then(|| BooleanArray::from(BooleanBuffer::collect_bool(count, |row| row >= seen)));
             let cache_at = self.key.map(|key| (key, *passed as i64));
             *passed += count as u64;
-            reader.assemble(Input { id, rows: count, column, records: None }, keep.as_ref(), cache_at)
+            reader.assemble(
+                Input { id, rows: count, column, records: None },
+                keep.as_ref(),
+                cache_at,
+            )
         };
         let batch = match &part {
             Part::Rows(columns) => emit(columns.rows, &|index| columns.get(index))?,
             Part::Tail(run, live) => {
                 let records: Records<'_> = run.records(&reader.columns)?;
-                match live.as_ref().map(|live| live_records(live, rows.log_from, &records.offsets())) {
-                    Some(live) => emit(live.true_count(), &|index| Ok(arrow::compute::filter(&records.column(index)?, &live)?))?,
+                match live
+                    .as_ref()
+                    .map(|live| live_records(live, rows.log_from, &records.offsets()))
+                {
+                    Some(live) => emit(live.true_count(), &|index| {
+                        Ok(arrow::compute::filter(&records.column(index)?, &live)?)
+                    })?,
                     None => emit(records.rows, &|index| records.column(index))?,
                 }
             }
@@ -308,10 +403,16 @@ impl RowsPhase {
 }
 
 impl LogPhase {
-    async fn next(&mut self, reader: &Arc<FlussReader>, id: &Arc<SplitId>, last: Position) -> Result<Option<Chunk>> {
+    async fn next(
+        &mut self,
+        reader: &Arc<FlussReader>,
+        id: &Arc<SplitId>,
+        last: Position,
+    ) -> Result<Option<Chunk>> {
         let Self { log, key, decoding, .. } = self;
         let key = *key;
-        if let (Some(key), true, Some((position, End::Offset(end)))) = (key, decoding.is_empty(), log.at_rest())
+        if let (Some(key), true, Some((position, End::Offset(end)))) =
+            (key, decoding.is_empty(), log.at_rest())
             && let Recalled::Rows(batch, next) = reader.recall(id, key, position.offset(), end)?
         {
             *position = Position::Offset(next);
@@ -327,11 +428,20 @@ impl LogPhase {
         if decoding.is_empty() {
             own = log.next(worth_fetching).await?;
             if own.is_none() {
-                let moved = log.at_rest().map(|(position, _)| *position).filter(|position| *position != last);
-                return Ok(moved.map(|position| Chunk { batch: reader.scan.empty_batch(), position, lag: 0 }));
+                let moved = log
+                    .at_rest()
+                    .map(|(position, _)| *position)
+                    .filter(|position| *position != last);
+                return Ok(moved.map(|position| Chunk {
+                    batch: reader.scan.empty_batch(),
+                    position,
+                    lag: 0,
+                }));
             }
         }
-        while decoding.len() < ahead && let Some(run) = log.next_if_ready(worth_fetching) {
+        while decoding.len() < ahead
+            && let Some(run) = log.next_if_ready(worth_fetching)
+        {
             let (reader, id, watermark) = (Arc::clone(reader), Arc::clone(id), log.watermark());
             decoding.push_back(runtime::compute(move || reader.decode(&id, &run, key, watermark)));
         }

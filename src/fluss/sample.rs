@@ -38,7 +38,13 @@ impl FlussConnection {
 
     /// Samples the bucket `id`. `like` lends the memory pool and the metrics. A failure counts as
     /// a sample that knows nothing, so that it does not slow every query down.
-    pub(crate) async fn take_sample(&self, table: &Arc<TableInfo>, id: &SplitId, rows: u64, like: ScanContext) -> Sample {
+    pub(crate) async fn take_sample(
+        &self,
+        table: &Arc<TableInfo>,
+        id: &SplitId,
+        rows: u64,
+        like: ScanContext,
+    ) -> Sample {
         let limit = std::time::Duration::from_secs(2);
         let sample = crate::runtime::within(limit, self.read_sample(table, id, like)).await;
         let sample = sample.and_then(Result::ok).unwrap_or_default();
@@ -50,24 +56,44 @@ impl FlussConnection {
         sample
     }
 
-    async fn read_sample(&self, table: &Arc<TableInfo>, id: &SplitId, like: ScanContext) -> Result<Sample> {
+    async fn read_sample(
+        &self,
+        table: &Arc<TableInfo>,
+        id: &SplitId,
+        like: ScanContext,
+    ) -> Result<Sample> {
         let fields = table.schema.fields();
         let ranged = |column: &usize| fields[*column].data_type().is_primitive();
         let projection: Vec<_> = (0..fields.len()).filter(ranged).collect();
         let schema = Arc::new(table.schema.project(&projection)?);
-        let scan = ScanContext { schema: Arc::clone(&schema), projection: projection.clone(), ..like };
+        let scan =
+            ScanContext { schema: Arc::clone(&schema), projection: projection.clone(), ..like };
 
         let (earliest, latest) = futures::try_join!(
             self.offset(table, id.into(), OffsetKind::Earliest),
             self.offset(table, id.into(), OffsetKind::Latest),
         )?;
-        let split = |from: i64, to: i64| Split { id: id.clone(), position: Position::Earliest(from.max(earliest)), end: End::Offset(to.min(latest)) };
+        let split = |from: i64, to: i64| Split {
+            id: id.clone(),
+            position: Position::Earliest(from.max(earliest)),
+            end: End::Offset(to.min(latest)),
+        };
         let splits = vec![split(earliest, earliest + OFFSETS), split(latest - OFFSETS, latest)];
-        let source = FlussSource::new(self, ReadSpec::of(table.name.clone(), Shape::Log { metadata: false }), vec![Arc::clone(table)])?;
+        let source = FlussSource::new(
+            self,
+            ReadSpec::of(table.name.clone(), Shape::Log { metadata: false }),
+            vec![Arc::clone(table)],
+        )?;
         let reader = source.open(&Plan::default(), Arc::new(scan))?;
         let mut batches = Vec::new();
         for split in splits {
-            batches.extend(Arc::clone(&reader).read(split).map_ok(|chunk| chunk.batch).try_collect::<Vec<_>>().await?);
+            batches.extend(
+                Arc::clone(&reader)
+                    .read(split)
+                    .map_ok(|chunk| chunk.batch)
+                    .try_collect::<Vec<_>>()
+                    .await?,
+            );
         }
         let rows = arrow::compute::concat_batches(&schema, &batches)?;
         let bounds = |column| bounds_of(rows.column(projection.binary_search(&column).ok()?));

@@ -9,7 +9,9 @@ use super::FlussConnection;
 use super::sst::SnapshotEntries;
 use super::table_info::{Bucket, TableInfo};
 use super::values::split_value;
-use super::wire::messages::{GetLatestSnapshots, GetSnapshotFiles, ScanBucket, ScanKv, ScanKvResponse};
+use super::wire::messages::{
+    GetLatestSnapshots, GetSnapshotFiles, ScanBucket, ScanKv, ScanKvResponse,
+};
 use super::wire::{self, Pool};
 use crate::error::{Error, Result};
 use crate::runtime;
@@ -24,22 +26,44 @@ pub(crate) struct Snapshot {
 
 impl FlussConnection {
     /// The latest snapshot of each bucket that has one, in a table or one of its partitions.
-    pub(crate) async fn snapshots(&self, table: &TableInfo, partition: Option<&PartitionRef>) -> Result<HashMap<i32, Snapshot>> {
-        let request = GetLatestSnapshots { path: (&table.name).into(), partition: partition.map(|p| p.name.clone()) };
+    pub(crate) async fn snapshots(
+        &self,
+        table: &TableInfo,
+        partition: Option<&PartitionRef>,
+    ) -> Result<HashMap<i32, Snapshot>> {
+        let request = GetLatestSnapshots {
+            path: (&table.name).into(),
+            partition: partition.map(|p| p.name.clone()),
+        };
         let answer = self.ask(&request).await?;
         if (answer.table_id, answer.partition_id) != (table.id, partition.map(|p| p.id)) {
             return Err(table.changed("was dropped and re-created, or a partition of it was,"));
         }
         let buckets = answer.buckets.iter();
-        Ok(buckets.filter_map(|b| Some((b.bucket, Snapshot { id: b.snapshot_id?, log_offset: b.log_offset? }))).collect())
+        Ok(buckets
+            .filter_map(|b| {
+                Some((b.bucket, Snapshot { id: b.snapshot_id?, log_offset: b.log_offset? }))
+            })
+            .collect())
     }
 
     /// Opens a snapshot's files. Also gives their total size.
-    pub(super) async fn open_snapshot(&self, bucket: Bucket, snapshot_id: i64) -> Result<(SnapshotEntries, u64)> {
-        let request = GetSnapshotFiles { table_id: bucket.table, partition_id: bucket.partition, bucket: bucket.index, snapshot_id };
+    pub(super) async fn open_snapshot(
+        &self,
+        bucket: Bucket,
+        snapshot_id: i64,
+    ) -> Result<(SnapshotEntries, u64)> {
+        let request = GetSnapshotFiles {
+            table_id: bucket.table,
+            partition_id: bucket.partition,
+            bucket: bucket.index,
+            snapshot_id,
+        };
         let listed = self.ask(&request).await?.files;
         let tables = listed.iter().filter(|file| file.name.ends_with(".sst"));
-        let files = futures::future::try_join_all(tables.map(|file| self.storage().open(&file.path))).await?;
+        let files =
+            futures::future::try_join_all(tables.map(|file| self.storage().open(&file.path)))
+                .await?;
         let bytes = files.iter().map(|file| file.len()).sum();
         Ok((SnapshotEntries::open(files).await?, bytes))
     }
@@ -61,18 +85,37 @@ pub(super) struct ServerScan {
 impl ServerScan {
     const PAGE_BYTES: i32 = 2 << 20;
 
-    pub(super) async fn open(connection: &FlussConnection, table: &TableInfo, bucket: Bucket) -> Result<Self> {
-        let open = Some(ScanBucket { table_id: bucket.table, partition_id: bucket.partition, bucket: bucket.index });
-        let request = &ScanKv { open, sequence: Some(0), batch_bytes: Some(Self::PAGE_BYTES), ..Default::default() };
-        let (answer, leader) = connection.on_leader(table, bucket, |leader| async move { Ok((call(&leader, request).await?, leader)) }).await?;
-        let log_offset = answer.log_offset.ok_or_else(|| Error::corrupt("the server's scan has no offset"))?;
+    pub(super) async fn open(
+        connection: &FlussConnection,
+        table: &TableInfo,
+        bucket: Bucket,
+    ) -> Result<Self> {
+        let open = Some(ScanBucket {
+            table_id: bucket.table,
+            partition_id: bucket.partition,
+            bucket: bucket.index,
+        });
+        let request = &ScanKv {
+            open,
+            sequence: Some(0),
+            batch_bytes: Some(Self::PAGE_BYTES),
+            ..Default::default()
+        };
+        let (answer, leader) = connection
+            .on_leader(table, bucket, |leader| async move {
+                Ok((call(&leader, request).await?, leader))
+            })
+            .await?;
+        let log_offset =
+            answer.log_offset.ok_or_else(|| Error::corrupt("the server's scan has no offset"))?;
         let mut scan = Self { leader, scanner_id: None, sequence: 0, page: None, log_offset };
         scan.receive(answer);
         Ok(scan)
     }
 
     fn receive(&mut self, answer: ScanKvResponse) {
-        self.scanner_id = answer.scanner_id.or(self.scanner_id.take()).filter(|_| answer.has_more == Some(true));
+        self.scanner_id =
+            answer.scanner_id.or(self.scanner_id.take()).filter(|_| answer.has_more == Some(true));
         self.page = answer.records.filter(|records| !records.is_empty());
     }
 
@@ -84,7 +127,12 @@ impl ServerScan {
             }
             let Some(scanner_id) = self.scanner_id.clone() else { return Ok(None) };
             self.sequence += 1;
-            let request = ScanKv { scanner_id: Some(scanner_id), sequence: Some(self.sequence), batch_bytes: Some(Self::PAGE_BYTES), ..Default::default() };
+            let request = ScanKv {
+                scanner_id: Some(scanner_id),
+                sequence: Some(self.sequence),
+                batch_bytes: Some(Self::PAGE_BYTES),
+                ..Default::default()
+            };
             let answer = call(&self.leader, &request).await?;
             self.receive(answer);
         }
@@ -94,7 +142,8 @@ impl ServerScan {
 impl Drop for ServerScan {
     fn drop(&mut self) {
         if let Some(scanner_id) = self.scanner_id.take() {
-            let request = ScanKv { scanner_id: Some(scanner_id), close: Some(true), ..Default::default() };
+            let request =
+                ScanKv { scanner_id: Some(scanner_id), close: Some(true), ..Default::default() };
             let leader = Arc::clone(&self.leader);
             runtime::spawn(async move { leader.call(&request).await }).detach();
         }
@@ -109,12 +158,18 @@ async fn call(leader: &Pool, request: &ScanKv) -> Result<ScanKvResponse> {
 /// A page is its length `i32`, a magic `i8` and a count `i32`, then each value after its length.
 fn parse_page(mut page: Bytes) -> Result<Vec<(i16, Bytes)>> {
     let damaged = || Error::corrupt("a page of the server's scan is damaged");
-    let (Ok(_), Ok(0), Ok(count)) = (page.try_get_i32_le(), page.try_get_u8(), page.try_get_u32_le()) else {
+    let (Ok(_), Ok(0), Ok(count)) =
+        (page.try_get_i32_le(), page.try_get_u8(), page.try_get_u32_le())
+    else {
         return Err(damaged());
     };
     let mut rows = Vec::new();
     for _ in 0..count {
-        let length = page.try_get_u32_le().ok().map(|length| length as usize).filter(|length| *length <= page.len());
+        let length = page
+            .try_get_u32_le()
+            .ok()
+            .map(|length| length as usize)
+            .filter(|length| *length <= page.len());
         let value = page.split_to(length.ok_or_else(damaged)?);
         rows.push((split_value(&value)?.0, value.slice(2..)));
     }

@@ -18,7 +18,9 @@ use super::narrowing::Narrowing;
 use super::reader::FlussReader;
 use super::table_info::TableInfo;
 use crate::error::{Error, ErrorKind, Result};
-use crate::source::{Plan, Reader, RowCount, ScanContext, Source, Split, SplitId, StartCursor, StopCursor};
+use crate::source::{
+    Plan, Reader, RowCount, ScanContext, Source, Split, SplitId, StartCursor, StopCursor,
+};
 
 /// What to read: plain data, which names no cluster and no user.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,11 +48,15 @@ impl ReadSpec {
     fn check(&self) -> Result<()> {
         match (&self.start, &self.stop) {
             (StartCursor::Full, StopCursor::Latest) => Ok(()),
-            _ if self.shape == Shape::Current => Err(Error::invalid("a read of the current rows takes no start or stop: those are for the log")),
+            _ if self.shape == Shape::Current => Err(Error::invalid(
+                "a read of the current rows takes no start or stop: those are for the log",
+            )),
             (StartCursor::Latest, StopCursor::Latest) => Err(Error::invalid(
                 "a read from 'latest' to 'latest' has no rows. Give stop => 'never' to follow the log, or an earlier start.",
             )),
-            (StartCursor::Timestamp(start), StopCursor::Timestamp(stop)) if stop < start => Err(Error::invalid("the stop lies before the start")),
+            (StartCursor::Timestamp(start), StopCursor::Timestamp(stop)) if stop < start => {
+                Err(Error::invalid("the stop lies before the start"))
+            }
             _ => Ok(()),
         }
     }
@@ -89,17 +95,32 @@ impl FlussSource {
     }
 
     /// A source over `tables`, which have been looked up. The narrowest of them gives the columns.
-    pub(crate) fn new(connection: &FlussConnection, spec: ReadSpec, tables: Vec<Arc<TableInfo>>) -> Result<Self> {
+    pub(crate) fn new(
+        connection: &FlussConnection,
+        spec: ReadSpec,
+        tables: Vec<Arc<TableInfo>>,
+    ) -> Result<Self> {
         spec.check()?;
         let first = tables.iter().min_by_key(|table| table.columns().len()).cloned();
-        let first = first.ok_or_else(|| Error::not_found(format!("no table matches {}", describe(&spec.tables))))?;
-        let from_rows = spec.start == StartCursor::Full && (first.has_primary_key() || spec.has_many());
+        let first = first.ok_or_else(|| {
+            Error::not_found(format!("no table matches {}", describe(&spec.tables)))
+        })?;
+        let from_rows =
+            spec.start == StartCursor::Full && (first.has_primary_key() || spec.has_many());
         let layout = Arc::new(Layout::new(&first, spec.shape, from_rows, spec.has_many())?);
         // As it is between adding a column to one table and to the next.
-        if let Some(wider) = tables.iter().find(|table| table.columns().len() > layout.width && first.agrees_with(table.columns())) {
+        if let Some(wider) = tables.iter().find(|table| {
+            table.columns().len() > layout.width && first.agrees_with(table.columns())
+        }) {
             log::warn!("{} has columns that {} lacks, which are left out", wider.name, first.name);
         }
-        let shared = Shared { connection: connection.clone(), spec, layout, first, tables: Mutex::default() };
+        let shared = Shared {
+            connection: connection.clone(),
+            spec,
+            layout,
+            first,
+            tables: Mutex::default(),
+        };
         let source = Self { shared: Arc::new(shared), narrowing: Narrowing::default() };
         source.adopt(tables)?;
         Ok(source)
@@ -108,10 +129,18 @@ impl FlussSource {
     /// This source, with its columns, over its tables as they are now.
     pub(crate) async fn reload(&self) -> Result<Self> {
         let Shared { connection, spec, layout, first, .. } = &*self.shared;
-        let shared = Shared { connection: connection.clone(), spec: spec.clone(), layout: Arc::clone(layout), first: Arc::clone(first), tables: Mutex::default() };
+        let shared = Shared {
+            connection: connection.clone(),
+            spec: spec.clone(),
+            layout: Arc::clone(layout),
+            first: Arc::clone(first),
+            tables: Mutex::default(),
+        };
         let source = Self { shared: Arc::new(shared), narrowing: self.narrowing.clone() };
         let tables = find(connection, &spec.tables, &HashSet::new()).await?;
-        if !spec.has_many() && tables.iter().any(|now| !source.fits(now) || now.primary_key != first.primary_key) {
+        if !spec.has_many()
+            && tables.iter().any(|now| !source.fits(now) || now.primary_key != first.primary_key)
+        {
             return Err(first.changed("was dropped and re-created with other columns"));
         }
         source.adopt(tables)?;
@@ -120,15 +149,25 @@ impl FlussSource {
 
     fn fits(&self, table: &TableInfo) -> bool {
         let first = &self.shared.first;
-        let as_strict = first.schema.fields().iter().zip(table.schema.fields()).all(|(a, b)| a.is_nullable() || !b.is_nullable());
-        table.columns().len() >= first.columns().len() && first.agrees_with(table.columns()) && as_strict
+        let as_strict = first
+            .schema
+            .fields()
+            .iter()
+            .zip(table.schema.fields())
+            .all(|(a, b)| a.is_nullable() || !b.is_nullable());
+        table.columns().len() >= first.columns().len()
+            && first.agrees_with(table.columns())
+            && as_strict
     }
 
     fn adopt(&self, tables: Vec<Arc<TableInfo>>) -> Result<()> {
         if let Some(other) = tables.iter().find(|table| !self.fits(table)) {
             return Err(mismatch(other, &self.shared.first));
         }
-        self.shared.tables.lock().extend(tables.into_iter().map(|table| (table.name.to_string(), table)));
+        self.shared
+            .tables
+            .lock()
+            .extend(tables.into_iter().map(|table| (table.name.to_string(), table)));
         Ok(())
     }
 
@@ -197,7 +236,9 @@ impl FlussSource {
             match found.await {
                 Ok(found) => splits.extend(found),
                 // It went as it came, or its readers will report it.
-                Err(e) if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::TableChanged) && self.is_growing(&table).await => {}
+                Err(e)
+                    if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::TableChanged)
+                        && self.is_growing(&table).await => {}
                 Err(e) => return Err(e),
             }
         }
@@ -216,7 +257,8 @@ impl FlussSource {
     }
 
     fn plan_of(&self, splits: Vec<Split>, rows: RowCount) -> Plan {
-        let guard = Lease::take(self.connection(), &splits).map(|lease| Arc::new(lease) as Arc<dyn Any + Send + Sync>);
+        let guard = Lease::take(self.connection(), &splits)
+            .map(|lease| Arc::new(lease) as Arc<dyn Any + Send + Sync>);
         Plan { splits, rows, guard }
     }
 }
@@ -254,7 +296,9 @@ impl Source for FlussSource {
         let start = if let StartCursor::Offsets(offsets) = start { Some(offsets) } else { None };
         let stop = if let StopCursor::Offsets(offsets) = stop { Some(offsets) } else { None };
         for offsets in start.into_iter().chain(stop) {
-            offsets.check(&splits.iter().map(|split| &split.id).chain(&pruned).cloned().collect::<Vec<_>>())?;
+            offsets.check(
+                &splits.iter().map(|split| &split.id).chain(&pruned).cloned().collect::<Vec<_>>(),
+            )?;
         }
         let is_stream = self.spec().stop == StopCursor::Never;
         Ok(self.plan_of(splits, if is_stream { RowCount::Unknown } else { rows }))
@@ -269,11 +313,17 @@ impl Source for FlussSource {
             let known = self.shared.tables.lock().get(&id.table).cloned();
             match known {
                 Some(table) if (table.id, table.created) != (id.table_id, id.created) => {
-                    let message = format!("the checkpoint is of an earlier table {}, which was dropped and re-created", id.table);
+                    let message = format!(
+                        "the checkpoint is of an earlier table {}, which was dropped and re-created",
+                        id.table
+                    );
                     return Err(Error::new(ErrorKind::TableChanged, message));
                 }
                 None if matches!(self.spec().tables, Tables::List(_)) => {
-                    return Err(Error::invalid(format!("the checkpoint is of {}, which this read does not include", id.table)));
+                    return Err(Error::invalid(format!(
+                        "the checkpoint is of {}, which this read does not include",
+                        id.table
+                    )));
                 }
                 _ if !live.contains(id) => log::warn!("{id} has been dropped since the checkpoint"),
                 _ => {}
@@ -285,8 +335,15 @@ impl Source for FlussSource {
         let was_stream = splits.iter().any(|split| split.end == crate::source::End::Never);
         if is_stream || was_stream {
             for table in self.tables() {
-                let mut own: Vec<_> = splits.iter_mut().filter(|split| split.id.table_id == table.id).collect();
-                let fresh = self.splits(&table, own.iter().map(|split| split.id.clone()).collect(), &StartCursor::Earliest).await?;
+                let mut own: Vec<_> =
+                    splits.iter_mut().filter(|split| split.id.table_id == table.id).collect();
+                let fresh = self
+                    .splits(
+                        &table,
+                        own.iter().map(|split| split.id.clone()).collect(),
+                        &StartCursor::Earliest,
+                    )
+                    .await?;
                 own.iter_mut().zip(fresh).for_each(|(split, fresh)| split.end = fresh.end);
             }
             let known: Vec<_> = splits.iter().map(|split| split.id.clone()).collect();
@@ -300,7 +357,8 @@ impl Source for FlussSource {
     }
 
     fn discovery_interval(&self) -> Option<Duration> {
-        let grows = matches!(self.spec().tables, Tables::Pattern(_)) || self.tables().iter().any(|table| table.is_partitioned());
+        let grows = matches!(self.spec().tables, Tables::Pattern(_))
+            || self.tables().iter().any(|table| table.is_partitioned());
         (grows && self.is_unbounded()).then(|| self.connection().options().discovery_interval)
     }
 
@@ -328,11 +386,18 @@ fn describe(tables: &Tables) -> String {
 }
 
 fn mismatch(table: &TableInfo, first: &TableInfo) -> Error {
-    Error::invalid(format!("{} and {} cannot be read together: their columns differ", table.name, first.name))
+    Error::invalid(format!(
+        "{} and {} cannot be read together: their columns differ",
+        table.name, first.name
+    ))
 }
 
 /// The tables that `tables` means now, each once, but for those in `except`.
-async fn find(connection: &FlussConnection, tables: &Tables, except: &HashSet<TableName>) -> Result<Vec<Arc<TableInfo>>> {
+async fn find(
+    connection: &FlussConnection,
+    tables: &Tables,
+    except: &HashSet<TableName>,
+) -> Result<Vec<Arc<TableInfo>>> {
     let mut found = BTreeMap::new();
     match tables {
         Tables::List(names) => {
@@ -342,14 +407,22 @@ async fn find(connection: &FlussConnection, tables: &Tables, except: &HashSet<Ta
             }
         }
         Tables::Pattern(pattern) => {
-            let regex = regex::Regex::new(pattern).and_then(|_| regex::Regex::new(&format!("^(?:{pattern})$")));
-            let regex = regex.map_err(|e| Error::invalid(format!("'{pattern}' is not a regular expression: {e}")))?;
+            let regex = regex::Regex::new(pattern)
+                .and_then(|_| regex::Regex::new(&format!("^(?:{pattern})$")));
+            let regex = regex.map_err(|e| {
+                Error::invalid(format!("'{pattern}' is not a regular expression: {e}"))
+            })?;
             // Whatever is dropped while it is listed simply does not match.
             let gone = |e: &Error| e.kind() == ErrorKind::NotFound;
             for database in connection.databases().await? {
-                let names = connection.tables(&database).await.or_else(|e| if gone(&e) { Ok(Vec::new()) } else { Err(e) })?;
+                let names = connection
+                    .tables(&database)
+                    .await
+                    .or_else(|e| if gone(&e) { Ok(Vec::new()) } else { Err(e) })?;
                 let names = names.into_iter().map(|table| TableName::new(&database, table));
-                for name in names.filter(|name| regex.is_match(&name.to_string()) && !except.contains(name)) {
+                for name in
+                    names.filter(|name| regex.is_match(&name.to_string()) && !except.contains(name))
+                {
                     match connection.table(&name).await {
                         Ok(table) => drop(found.insert(name, table)),
                         Err(e) if gone(&e) => {}

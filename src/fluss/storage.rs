@@ -49,12 +49,7 @@ impl Storage {
         tokens: TokenSource,
         timeout: Duration,
     ) -> Self {
-        Self(Arc::new(Stores {
-            options,
-            tokens,
-            timeout,
-            sessions: Mutex::default(),
-        }))
+        Self(Arc::new(Stores { options, tokens, timeout, sessions: Mutex::default() }))
     }
 
     pub(crate) async fn open(&self, path: &str) -> Result<RemoteFile> {
@@ -73,10 +68,7 @@ impl Storage {
                 }
                 Location::Object(object) => {
                     let stat = |operator: Operator, key: String| async move {
-                        operator
-                            .stat(&key)
-                            .await
-                            .map(|metadata| metadata.content_length())
+                        operator.stat(&key).await.map(|metadata| metadata.content_length())
                     };
                     let len = stores.call(&object, stores.timeout, stat).await?;
                     Ok((Handle::Object(Arc::new(object)), len, stores))
@@ -84,12 +76,7 @@ impl Storage {
             }
         });
         let (handle, len, stores) = opened.await.map_err(|error| error.context(path))?;
-        Ok(RemoteFile {
-            path: path.into(),
-            len,
-            handle,
-            stores,
-        })
+        Ok(RemoteFile { path: path.into(), len, handle, stores })
     }
 }
 
@@ -120,9 +107,7 @@ impl RemoteFile {
     /// Reads exactly these bytes.
     pub(crate) async fn read(&self, range: Range<u64>) -> Result<Bytes> {
         let file = self.clone();
-        runtime::run(file.fetch(range))
-            .await
-            .map_err(|error| error.context(self.path()))
+        runtime::run(file.fetch(range)).await.map_err(|error| error.context(self.path()))
     }
 
     async fn fetch(self, Range { start, end }: Range<u64>) -> Result<Bytes> {
@@ -149,20 +134,14 @@ impl RemoteFile {
             }
             Handle::Object(object) => {
                 let read = move |operator: Operator, key: String| async move {
-                    operator
-                        .read_with(&key)
-                        .range(start..end)
-                        .await
-                        .map(|read| read.to_bytes())
+                    operator.read_with(&key).range(start..end).await.map(|read| read.to_bytes())
                 };
                 self.stores.call(&object, deadline, read).await?
             }
         };
         if bytes.len() != size {
             let sent = bytes.len();
-            return Err(Error::storage(format!(
-                "the store sent {sent} bytes for {start}..{end}"
-            )));
+            return Err(Error::storage(format!("the store sent {sent} bytes for {start}..{end}")));
         }
         Ok(bytes)
     }
@@ -174,9 +153,7 @@ async fn blocking<T: Send + 'static>(
     call: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> Result<T> {
     let outcome = tokio::time::timeout(deadline, tokio::task::spawn_blocking(call)).await;
-    let outcome = outcome
-        .map_err(|_| timed_out(deadline))?
-        .map_err(Error::storage)?;
+    let outcome = outcome.map_err(|_| timed_out(deadline))?.map_err(Error::storage)?;
     outcome.map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => Error::not_found(
             "no such file. Either Fluss has deleted it, or the cluster's remote.data.dir is not \
@@ -217,11 +194,8 @@ impl Service {
     }
 
     fn is_built(self) -> bool {
-        [
-            (Self::S3, cfg!(feature = "s3")),
-            (Self::Oss, cfg!(feature = "oss")),
-        ]
-        .contains(&(self, true))
+        [(Self::S3, cfg!(feature = "s3")), (Self::Oss, cfg!(feature = "oss"))]
+            .contains(&(self, true))
     }
 
     fn key_options(self) -> &'static str {
@@ -279,11 +253,7 @@ impl Location {
             )));
         }
         let key = rest.trim_start_matches('/').to_owned();
-        Ok(Self::Object(Object {
-            service,
-            bucket: authority.to_owned(),
-            key,
-        }))
+        Ok(Self::Object(Object { service, bucket: authority.to_owned(), key }))
     }
 }
 
@@ -309,11 +279,7 @@ impl Settings {
             return;
         }
         let text = Some(value.to_owned());
-        match name
-            .replace(['.', '-', '_'], "")
-            .to_ascii_lowercase()
-            .as_str()
-        {
+        match name.replace(['.', '-', '_'], "").to_ascii_lowercase().as_str() {
             "endpoint" => self.endpoint = text,
             "region" | "endpointregion" => self.region = text,
             "accesskey" | "accesskeyid" => self.access_key = text,
@@ -328,25 +294,17 @@ impl Settings {
     }
 
     fn operator(&self, object: &Object) -> Result<Operator> {
-        let endpoint = self
-            .endpoint
-            .as_ref()
-            .map(|endpoint| match endpoint.contains("://") {
-                true => endpoint.clone(),
-                false if self.plain_http => format!("http://{endpoint}"),
-                false => format!("https://{endpoint}"),
-            });
+        let endpoint = self.endpoint.as_ref().map(|endpoint| match endpoint.contains("://") {
+            true => endpoint.clone(),
+            false if self.plain_http => format!("http://{endpoint}"),
+            false => format!("https://{endpoint}"),
+        });
         // A bucket cannot be a subdomain of an address, and one with dots fits no certificate.
-        let url = endpoint
-            .as_deref()
-            .and_then(|endpoint| Url::parse(endpoint).ok());
+        let url = endpoint.as_deref().and_then(|endpoint| Url::parse(endpoint).ok());
         let host = url.as_ref().and_then(Url::host);
         let path_style = self.path_style
             || object.bucket.contains('.')
-            || matches!(
-                host,
-                Some(Host::Ipv4(_) | Host::Ipv6(_) | Host::Domain("localhost"))
-            );
+            || matches!(host, Some(Host::Ipv4(_) | Host::Ipv6(_) | Host::Domain("localhost")));
         let mut config = vec![
             ("bucket", Some(object.bucket.as_str())),
             ("endpoint", endpoint.as_deref()),
@@ -367,9 +325,8 @@ impl Settings {
                 ("addressing_style", path_style.then_some("path")),
             ]),
         }
-        let config = config
-            .into_iter()
-            .filter_map(|(key, value)| Some((key.to_owned(), value?.to_owned())));
+        let config =
+            config.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?.to_owned())));
         Operator::via_iter(object.service.name(), config).map_err(|error| self.explain(&error))
     }
 
@@ -378,15 +335,9 @@ impl Settings {
         if error.kind() == opendal::ErrorKind::NotFound {
             return Error::not_found("no such object. Fluss may have deleted it.");
         }
-        let secrets = [&self.session_token, &self.secret_key]
-            .into_iter()
-            .flatten();
-        let cause = secrets.fold(error.to_string(), |text, secret| {
-            text.replace(secret, "***")
-        });
-        Error::storage(format!(
-            "{cause}. Check the endpoint, region and keys (client.fs.*)."
-        ))
+        let secrets = [&self.session_token, &self.secret_key].into_iter().flatten();
+        let cause = secrets.fold(error.to_string(), |text, secret| text.replace(secret, "***"));
+        Error::storage(format!("{cause}. Check the endpoint, region and keys (client.fs.*)."))
     }
 }
 
@@ -449,11 +400,7 @@ impl Stores {
     /// Marks refused credentials as due, and tells whether others can be had.
     async fn expire(&self, service: Service, refused: &Arc<Settings>) -> bool {
         let mut sessions = self.sessions.lock().await;
-        let Some(Session {
-            settings,
-            renew_at: Some(renew_at),
-            ..
-        }) = sessions.get_mut(&service)
+        let Some(Session { settings, renew_at: Some(renew_at), .. }) = sessions.get_mut(&service)
         else {
             return false;
         };
@@ -466,9 +413,7 @@ impl Stores {
     async fn connect(&self, object: &Object) -> Result<(Operator, Arc<Settings>)> {
         // The lock is held across the request for a token, so that many readers make one.
         let mut sessions = self.sessions.lock().await;
-        let known = sessions
-            .get(&object.service)
-            .map(|session| session.renew_at);
+        let known = sessions.get(&object.service).map(|session| session.renew_at);
         if known.is_none_or(|renew_at| renew_at.is_some_and(|at| at <= Instant::now())) {
             match self.sign_in(object.service).await {
                 Ok(session) => drop(sessions.insert(object.service, session)),
@@ -488,9 +433,7 @@ impl Stores {
             Some(operator) => operator.clone(),
             None => {
                 let operator = session.settings.operator(object)?;
-                session
-                    .operators
-                    .insert(object.bucket.clone(), operator.clone());
+                session.operators.insert(object.bucket.clone(), operator.clone());
                 operator
             }
         };
@@ -521,9 +464,7 @@ impl Stores {
             _ => return Err(Error::storage(format!("set both {keys}, or neither."))),
         }
         let no_token = |cause: String| {
-            Error::storage(format!(
-                "the server gave no token to read it ({cause}). Set {keys}."
-            ))
+            Error::storage(format!("the server gave no token to read it ({cause}). Set {keys}."))
         };
         let patience = self.timeout / 2;
         let token = tokio::time::timeout(patience, (self.tokens)()).await;
@@ -576,10 +517,7 @@ mod tests {
             let file = Storage::local().open(&name).await.unwrap();
             std::fs::remove_file(&path).unwrap();
             assert_eq!(file.read(2..5).await.unwrap(), "234");
-            assert_eq!(
-                file.read(2..11).await.unwrap_err().kind(),
-                ErrorKind::Storage
-            );
+            assert_eq!(file.read(2..11).await.unwrap_err().kind(), ErrorKind::Storage);
             let missing = Storage::local().open(&name).await.err().unwrap();
             assert_eq!(missing.kind(), ErrorKind::NotFound);
             assert!(missing.to_string().contains(&name));
@@ -596,15 +534,9 @@ mod tests {
     #[tokio::test]
     async fn own_keys_win_and_a_token_fills_in_what_the_user_left_out() {
         let stores = |options: &[(&str, &str)]| {
-            let options = options
-                .iter()
-                .map(|(k, v)| (k.to_string(), v.to_string()))
-                .collect();
+            let options = options.iter().map(|(k, v)| (k.to_string(), v.to_string())).collect();
             let tokens: TokenSource = Arc::new(|| {
-                let info = [
-                    ("fs.s3a.region", "eu"),
-                    ("fs.s3a.endpoint", "http://127.0.0.1:1"),
-                ];
+                let info = [("fs.s3a.region", "eu"), ("fs.s3a.endpoint", "http://127.0.0.1:1")];
                 Box::pin(std::future::ready(Ok(Token {
                     scheme: "s3a".to_owned(),
                     token: Bytes::from(r#"{"access_key_id":"lent","access_key_secret":"s"}"#),
@@ -616,10 +548,7 @@ mod tests {
         };
         let own = stores(&[("s3.access-key", "mine"), ("fs.s3a.secret.key", "s")]);
         let own = own.sign_in(Service::S3).await.unwrap();
-        assert_eq!(
-            (own.settings.access_key.as_deref(), own.renew_at),
-            (Some("mine"), None)
-        );
+        assert_eq!((own.settings.access_key.as_deref(), own.renew_at), (Some("mine"), None));
 
         let lent = stores(&[("s3.endpoint", "http://127.0.0.1:2")]);
         let lent = lent.sign_in(Service::S3).await.unwrap().settings;

@@ -52,7 +52,11 @@ pub(crate) struct Bucket {
 
 impl From<&SplitId> for Bucket {
     fn from(id: &SplitId) -> Self {
-        Self { table: id.table_id, partition: id.partition.as_ref().map(|p| p.id), index: id.bucket }
+        Self {
+            table: id.table_id,
+            partition: id.partition.as_ref().map(|p| p.id),
+            index: id.bucket,
+        }
     }
 }
 
@@ -63,13 +67,19 @@ impl From<&TableName> for TablePath {
 }
 
 pub(super) fn bucket_count(count: Option<i32>) -> Result<i32> {
-    count
-        .filter(|count| (1..=MAX_BUCKETS).contains(count))
-        .ok_or_else(|| Error::corrupt(format!("its bucket count is not between 1 and {MAX_BUCKETS}")))
+    count.filter(|count| (1..=MAX_BUCKETS).contains(count)).ok_or_else(|| {
+        Error::corrupt(format!("its bucket count is not between 1 and {MAX_BUCKETS}"))
+    })
 }
 
 impl TableInfo {
-    pub(crate) fn new(name: TableName, id: i64, created: i64, schema_id: i32, definition: TableDefinition) -> Result<Self> {
+    pub(crate) fn new(
+        name: TableName,
+        id: i64,
+        created: i64,
+        schema_id: i32,
+        definition: TableDefinition,
+    ) -> Result<Self> {
         let indices = |names: &[String]| -> Result<Vec<usize>> {
             let index = |name: &String| {
                 let index = definition.columns.iter().position(|column| column.name == *name);
@@ -112,7 +122,11 @@ impl TableInfo {
 
     /// The primary key without the partition key: what tells rows apart within a bucket.
     pub(crate) fn stored_key(&self) -> Vec<usize> {
-        self.primary_key.iter().copied().filter(|column| !self.partition_key.contains(column)).collect()
+        self.primary_key
+            .iter()
+            .copied()
+            .filter(|column| !self.partition_key.contains(column))
+            .collect()
     }
 
     pub(crate) fn merge_engine(&self) -> Option<String> {
@@ -129,15 +143,26 @@ impl TableInfo {
     }
 
     pub(super) fn kv_format(&self) -> Result<RowFormat> {
-        self.format("table.kv.format", "COMPACTED")?.ok_or_else(|| Error::unsupported("'table.kv.format' is ARROW"))
+        self.format("table.kv.format", "COMPACTED")?
+            .ok_or_else(|| Error::unsupported("'table.kv.format' is ARROW"))
     }
 
     fn format(&self, key: &str, default: &str) -> Result<Option<RowFormat>> {
-        match self.definition.properties.get(key).map_or(default, String::as_str).to_uppercase().as_str() {
+        match self
+            .definition
+            .properties
+            .get(key)
+            .map_or(default, String::as_str)
+            .to_uppercase()
+            .as_str()
+        {
             "ARROW" => Ok(None),
             "INDEXED" => Ok(Some(RowFormat::Indexed)),
             "COMPACTED" => Ok(Some(RowFormat::Compacted)),
-            other => Err(Error::unsupported(format!("{}: this version does not know '{key}' = '{other}'", self.name))),
+            other => Err(Error::unsupported(format!(
+                "{}: this version does not know '{key}' = '{other}'",
+                self.name
+            ))),
         }
     }
 
@@ -146,20 +171,32 @@ impl TableInfo {
     }
 
     /// Encodes the values of the `key` columns, of which `arrays` has one each.
-    pub(super) fn encode_key(&self, format: KeyFormat, key: &[usize], arrays: &[ArrayRef]) -> Result<BinaryArray> {
-        encode_keys(format, &self.types(key), arrays).map_err(|e| e.context(format_args!("the key of {}", self.name)))
+    pub(super) fn encode_key(
+        &self,
+        format: KeyFormat,
+        key: &[usize],
+        arrays: &[ArrayRef],
+    ) -> Result<BinaryArray> {
+        encode_keys(format, &self.types(key), arrays)
+            .map_err(|e| e.context(format_args!("the key of {}", self.name)))
     }
 
     /// The rule that gives a row its bucket out of some count, as Java's client would. `arrays`
     /// holds the bucket key's columns.
-    pub(super) fn bucketing(&self, arrays: &[ArrayRef]) -> Result<impl Fn(usize, i32) -> i32 + use<>> {
+    pub(super) fn bucketing(
+        &self,
+        arrays: &[ArrayRef],
+    ) -> Result<impl Fn(usize, i32) -> i32 + use<>> {
         let format = KeyFormat::of_bucket_key(&self.definition.properties)?;
         let keys = self.encode_key(format, &self.bucket_key, arrays)?;
         Ok(move |row, buckets| format.bucket(keys.value(row), buckets))
     }
 
     /// The ids of the buckets of `partition`, or of the table if it has no partitions.
-    pub(crate) fn split_ids(&self, partition: Option<&Partition>) -> impl Iterator<Item = SplitId> + use<> {
+    pub(crate) fn split_ids(
+        &self,
+        partition: Option<&Partition>,
+    ) -> impl Iterator<Item = SplitId> + use<> {
         let id = SplitId {
             table: self.name.to_string(),
             table_id: self.id,
@@ -167,18 +204,24 @@ impl TableInfo {
             partition: partition.map(|p| PartitionRef { name: p.name.clone(), id: p.id }),
             bucket: 0,
         };
-        (0..partition.map_or(self.buckets, |p| p.buckets)).map(move |bucket| SplitId { bucket, ..id.clone() })
+        (0..partition.map_or(self.buckets, |p| p.buckets))
+            .map(move |bucket| SplitId { bucket, ..id.clone() })
     }
 
     /// Whether rows of `columns` can be read as rows of this table: one list must begin with
     /// the other, as it does after `ADD COLUMN`.
     pub(crate) fn agrees_with(&self, columns: &[Column]) -> bool {
         self.columns().iter().zip(columns).all(|(ours, theirs)| {
-            ours.name == theirs.name && type_mapper::to_arrow(&ours.data_type) == type_mapper::to_arrow(&theirs.data_type)
+            ours.name == theirs.name
+                && type_mapper::to_arrow(&ours.data_type)
+                    == type_mapper::to_arrow(&theirs.data_type)
         })
     }
 
     pub(crate) fn changed(&self, how: impl fmt::Display) -> Error {
-        Error::new(ErrorKind::TableChanged, format!("table {} {how} while it was in use", self.name))
+        Error::new(
+            ErrorKind::TableChanged,
+            format!("table {} {how} while it was in use", self.name),
+        )
     }
 }

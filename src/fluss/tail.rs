@@ -44,7 +44,9 @@ impl Changed {
 
     #[inline]
     pub(super) fn contains(&self, key: &[u8]) -> bool {
-        self.entries.find(self.hasher.hash_one(key), |entry| self.keys[entry.start..entry.end] == *key).is_some()
+        self.entries
+            .find(self.hasher.hash_one(key), |entry| self.keys[entry.start..entry.end] == *key)
+            .is_some()
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -73,7 +75,8 @@ impl Changed {
         let mut log = stream(keys, id, rows);
         while let Some(run) = log.next(|_| true).await? {
             let records = run.records(&columns)?;
-            let arrays = key.iter().map(|&column| records.column(column)).collect::<Result<Vec<_>>>()?;
+            let arrays =
+                key.iter().map(|&column| records.column(column)).collect::<Result<Vec<_>>>()?;
             let encoded = table.encode_key(KeyFormat::Compacted, &key, &arrays)?;
             let kinds = records.kinds()?;
             let length = (run.offsets.end - rows.log_from) as usize;
@@ -112,7 +115,11 @@ impl Changed {
 }
 
 /// Whether the tail holds nothing but `+I` records, each of which brings a key that was absent.
-pub(super) async fn only_inserts(keys: &Arc<Fetcher>, id: &Arc<SplitId>, rows: Rows) -> Result<bool> {
+pub(super) async fn only_inserts(
+    keys: &Arc<Fetcher>,
+    id: &Arc<SplitId>,
+    rows: Rows,
+) -> Result<bool> {
     let mut log = stream(keys, id, rows);
     while let Some(run) = log.next(|_| true).await? {
         if run.records(&[])?.kinds()?.is_some() {
@@ -124,7 +131,13 @@ pub(super) async fn only_inserts(keys: &Arc<Fetcher>, id: &Arc<SplitId>, rows: R
 
 /// The tail itself. Skipping any of it would give wrong rows.
 pub(super) fn stream(fetcher: &Arc<Fetcher>, id: &Arc<SplitId>, rows: Rows) -> LogStream {
-    LogStream::new(fetcher, id, Position::Offset(rows.log_from), End::Offset(rows.log_to), Expiry::Fail)
+    LogStream::new(
+        fetcher,
+        id,
+        Position::Offset(rows.log_from),
+        End::Offset(rows.log_to),
+        Expiry::Fail,
+    )
 }
 
 pub(super) fn sorted(columns: &[usize]) -> Vec<usize> {

@@ -34,7 +34,9 @@ pub(crate) fn to_arrow(fluss: &FlussType) -> DataType {
         FlussType::Double(_) => DataType::Float64,
         FlussType::Char(_) | FlussType::String(_) => DataType::Utf8,
         FlussType::Bytes(_) => DataType::Binary,
-        FlussType::Binary(t) => DataType::FixedSizeBinary(t.length().try_into().unwrap_or(i32::MAX)),
+        FlussType::Binary(t) => {
+            DataType::FixedSizeBinary(t.length().try_into().unwrap_or(i32::MAX))
+        }
         // `DecimalType` holds no precision above 38.
         FlussType::Decimal(t) => DataType::Decimal128(t.precision() as u8, t.scale() as i8),
         FlussType::Date(_) => DataType::Date32,
@@ -43,7 +45,9 @@ pub(crate) fn to_arrow(fluss: &FlussType) -> DataType {
             unit => DataType::Time64(unit),
         },
         FlussType::Timestamp(t) => DataType::Timestamp(unit_of(t.precision()), None),
-        FlussType::TimestampLTz(t) => DataType::Timestamp(unit_of(t.precision()), Some("UTC".into())),
+        FlussType::TimestampLTz(t) => {
+            DataType::Timestamp(unit_of(t.precision()), Some("UTC".into()))
+        }
         FlussType::Array(t) => DataType::List(Arc::new(child("item", t.get_element_type()))),
         FlussType::Map(t) => {
             let key = child("key", t.key_type()).with_nullable(false);
@@ -102,7 +106,9 @@ fn to_field(column: &Column) -> Field {
 pub(crate) fn to_column(field: &Field) -> Result<Column> {
     let data_type = match remembered_type(field) {
         Some(exact) => exact,
-        None => to_fluss(field).map_err(|e| e.context(format_args!("column '{}'", field.name())))?,
+        None => {
+            to_fluss(field).map_err(|e| e.context(format_args!("column '{}'", field.name())))?
+        }
     };
     let comment = field.metadata().get(COMMENT_KEY).cloned();
     Ok(Column { name: field.name().clone(), data_type, comment, aggregate: None })
@@ -111,7 +117,8 @@ pub(crate) fn to_column(field: &Field) -> Result<Column> {
 /// The type in a field's metadata, unless a cast has outdated it. An outer join may have made
 /// the field nullable, so the field decides that.
 fn remembered_type(field: &Field) -> Option<FlussType> {
-    let mut json: serde_json::Value = serde_json::from_str(field.metadata().get(TYPE_JSON_KEY)?).ok()?;
+    let mut json: serde_json::Value =
+        serde_json::from_str(field.metadata().get(TYPE_JSON_KEY)?).ok()?;
     json.as_object_mut()?.insert("nullable".to_owned(), field.is_nullable().into());
     FlussType::deserialize_json(&json).ok().filter(|exact| to_arrow(exact) == *field.data_type())
 }
@@ -144,21 +151,29 @@ fn to_fluss(field: &Field) -> Result<FlussType> {
         | DataType::Decimal128(p, s)
         | DataType::Decimal256(p, s) => decimal(*p, *s)?,
         DataType::Date32 | DataType::Date64 => DataTypes::date(),
-        DataType::Time32(unit) | DataType::Time64(unit) => DataTypes::time_with_precision(precision_of(unit)),
+        DataType::Time32(unit) | DataType::Time64(unit) => {
+            DataTypes::time_with_precision(precision_of(unit))
+        }
         DataType::Timestamp(unit, None) => DataTypes::timestamp_with_precision(precision_of(unit)),
-        DataType::Timestamp(unit, Some(_)) => DataTypes::timestamp_ltz_with_precision(precision_of(unit)),
+        DataType::Timestamp(unit, Some(_)) => {
+            DataTypes::timestamp_ltz_with_precision(precision_of(unit))
+        }
         DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
             DataTypes::array(to_fluss(item)?)
         }
         DataType::Map(entries, _) => match entries.data_type() {
-            DataType::Struct(pair) if pair.len() == 2 => DataTypes::map(to_fluss(&pair[0])?, to_fluss(&pair[1])?),
+            DataType::Struct(pair) if pair.len() == 2 => {
+                DataTypes::map(to_fluss(&pair[0])?, to_fluss(&pair[1])?)
+            }
             _ => return Err(refuse()),
         },
         DataType::Struct(fields) => {
             let fields = fields.iter().map(|f| Ok(DataField::new(f.name(), to_fluss(f)?, None)));
             DataTypes::row(fields.collect::<Result<_>>()?)
         }
-        DataType::Dictionary(_, values) => to_fluss(&Field::new("", values.as_ref().clone(), true))?,
+        DataType::Dictionary(_, values) => {
+            to_fluss(&Field::new("", values.as_ref().clone(), true))?
+        }
         _ => return Err(refuse()),
     };
     Ok(if field.is_nullable() { fluss } else { fluss.as_non_nullable() })
@@ -172,7 +187,11 @@ mod tests {
     fn exact_types_survive_the_round_trip() {
         let nested = DataTypes::row(vec![
             DataField::new("code", DataTypes::char(3).as_non_nullable(), None),
-            DataField::new("seen", DataTypes::array(DataTypes::timestamp_ltz_with_precision(1)), None),
+            DataField::new(
+                "seen",
+                DataTypes::array(DataTypes::timestamp_ltz_with_precision(1)),
+                None,
+            ),
         ]);
         for data_type in [
             DataTypes::char(7),
@@ -182,14 +201,24 @@ mod tests {
             DataTypes::timestamp_with_precision(8),
             DataTypes::map(DataTypes::string().as_non_nullable(), nested),
         ] {
-            let column = Column { name: "c".into(), data_type, comment: Some("why".into()), aggregate: None };
+            let column = Column {
+                name: "c".into(),
+                data_type,
+                comment: Some("why".into()),
+                aggregate: None,
+            };
             assert_eq!(to_column(&to_field(&column)).unwrap(), column);
         }
     }
 
     #[test]
     fn metadata_outdated_by_a_cast_is_ignored() {
-        let column = Column { name: "c".into(), data_type: DataTypes::char(2), comment: None, aggregate: None };
+        let column = Column {
+            name: "c".into(),
+            data_type: DataTypes::char(2),
+            comment: None,
+            aggregate: None,
+        };
         let cast = to_field(&column).with_data_type(DataType::Int64);
         assert_eq!(to_column(&cast).unwrap().data_type, DataTypes::bigint());
     }

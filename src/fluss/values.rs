@@ -34,9 +34,13 @@ impl Schemas {
         let columns = connection.columns_at(&self.table.name, id.into()).await;
         let columns = columns.map_err(|e| e.context(format_args!("rows name schema {id}")))?;
         if !self.table.agrees_with(&columns) {
-            return Err(Error::unsupported(format!("rows of schema {id} differ from the table by more than added columns")));
+            return Err(Error::unsupported(format!(
+                "rows of schema {id} differ from the table by more than added columns"
+            )));
         }
-        self.versions.write().insert(id, columns.into_iter().map(|column| column.data_type).collect());
+        self.versions
+            .write()
+            .insert(id, columns.into_iter().map(|column| column.data_type).collect());
         Ok(())
     }
 
@@ -54,7 +58,8 @@ impl Schemas {
 
 /// Splits a stored value into its schema id and its row.
 pub(super) fn split_value(value: &[u8]) -> Result<(i16, &[u8])> {
-    let (id, row) = value.split_first_chunk().ok_or_else(|| Error::corrupt("a stored value is too short"))?;
+    let (id, row) =
+        value.split_first_chunk().ok_or_else(|| Error::corrupt("a stored value is too short"))?;
     Ok((i16::from_le_bytes(*id), row))
 }
 
@@ -98,7 +103,8 @@ impl Values {
             Some(decoder) => decoder,
             None => {
                 let types = self.schemas.types(schema_id)?;
-                let present = &self.columns[..self.columns.partition_point(|column| *column < types.len())];
+                let present =
+                    &self.columns[..self.columns.partition_point(|column| *column < types.len())];
                 self.decoders.push((schema_id, RowDecoder::new(self.format, &types, present)?));
                 self.decoders.len() - 1
             }
@@ -115,11 +121,17 @@ impl Values {
             let rows = decoder.len();
             let mut arrays = decoder.finish()?;
             let lacking = &self.columns[arrays.len()..];
-            arrays.extend(lacking.iter().map(|&column| new_null_array(fields[column].data_type(), rows)));
+            arrays.extend(
+                lacking.iter().map(|&column| new_null_array(fields[column].data_type(), rows)),
+            );
             parts.push(arrays);
         }
         let arrays = match self.stretches[..] {
-            [] => self.columns.iter().map(|&column| new_null_array(fields[column].data_type(), 0)).collect(),
+            [] => self
+                .columns
+                .iter()
+                .map(|&column| new_null_array(fields[column].data_type(), 0))
+                .collect(),
             [(only, _)] => parts.swap_remove(only),
             _ => {
                 let mut taken = vec![0; parts.len()];
@@ -129,14 +141,18 @@ impl Values {
                     taken[part] += rows;
                 }
                 let merge = |column: usize| {
-                    let arrays: Vec<&dyn Array> = parts.iter().map(|part| part[column].as_ref()).collect();
+                    let arrays: Vec<&dyn Array> =
+                        parts.iter().map(|part| part[column].as_ref()).collect();
                     arrow::compute::interleave(&arrays, &order)
                 };
                 (0..self.columns.len()).map(merge).collect::<Result<_, _>>()?
             }
         };
         self.stretches.clear();
-        Ok(Columns { rows: std::mem::take(&mut self.len), arrays: self.columns.iter().copied().zip(arrays).collect() })
+        Ok(Columns {
+            rows: std::mem::take(&mut self.len),
+            arrays: self.columns.iter().copied().zip(arrays).collect(),
+        })
     }
 }
 
@@ -150,6 +166,8 @@ pub(super) struct Columns {
 impl Columns {
     pub(super) fn get(&self, column: usize) -> Result<ArrayRef> {
         let found = self.arrays.iter().find(|(index, _)| *index == column);
-        found.map(|(_, array)| Arc::clone(array)).ok_or_else(|| Error::not_found(format!("column {column} was not read")))
+        found
+            .map(|(_, array)| Arc::clone(array))
+            .ok_or_else(|| Error::not_found(format!("column {column} was not read")))
     }
 }

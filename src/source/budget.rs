@@ -84,7 +84,11 @@ impl Budget {
         Permit { budget: Arc::clone(self), bytes: 0 }
     }
 
-    fn take(self: &Arc<Self>, bytes: usize, allowed: impl FnOnce(&State) -> bool) -> Result<Option<Permit>> {
+    fn take(
+        self: &Arc<Self>,
+        bytes: usize,
+        allowed: impl FnOnce(&State) -> bool,
+    ) -> Result<Option<Permit>> {
         let mut state = self.state.lock();
         if !allowed(&state) {
             return Ok(None);

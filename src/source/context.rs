@@ -134,7 +134,11 @@ impl ScanContext {
         }
         let arrays = self.projection.iter().map(|&index| matches.apply(kept(index)?));
         let options = RecordBatchOptions::new().with_row_count(Some(matches.rows));
-        Ok(RecordBatch::try_new_with_options(Arc::clone(&self.schema), arrays.collect::<Result<_>>()?, &options)?)
+        Ok(RecordBatch::try_new_with_options(
+            Arc::clone(&self.schema),
+            arrays.collect::<Result<_>>()?,
+            &options,
+        )?)
     }
 }
 

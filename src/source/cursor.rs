@@ -71,13 +71,21 @@ impl Entry {
             _ => return None,
         };
         let offset = offset.trim().parse().ok().filter(|offset| *offset >= 0)?;
-        Some(Self { table: table.map(Into::into), partition: partition.map(Into::into), bucket, offset })
+        Some(Self {
+            table: table.map(Into::into),
+            partition: partition.map(Into::into),
+            bucket,
+            offset,
+        })
     }
 
     fn matches(&self, id: &SplitId) -> bool {
         self.bucket == id.bucket
             && self.table.as_ref().is_none_or(|table| *table == id.table)
-            && self.partition.as_ref().is_none_or(|name| id.partition.as_ref().is_some_and(|p| p.name == *name))
+            && self
+                .partition
+                .as_ref()
+                .is_none_or(|name| id.partition.as_ref().is_some_and(|p| p.name == *name))
     }
 }
 
@@ -116,7 +124,9 @@ impl FromStr for Offsets {
         let mut seen = std::collections::HashSet::new();
         for part in text.split(',') {
             let entry = Entry::parse(part).ok_or_else(|| {
-                Error::invalid(format!("'{part}' is not of the form [database.table/][partition/]bucket:offset"))
+                Error::invalid(format!(
+                    "'{part}' is not of the form [database.table/][partition/]bucket:offset"
+                ))
             })?;
             if !seen.insert((entry.table.clone(), entry.partition.clone(), entry.bucket)) {
                 return Err(Error::invalid(format!("'{entry}' gives its bucket a second offset")));
@@ -142,11 +152,17 @@ pub(crate) fn parse_timestamp(text: &str) -> Option<i64> {
 }
 
 /// Parses what both cursors have in common.
-fn parse<T>(text: &str, words: &[&str], time: fn(i64) -> T, offsets: fn(Offsets) -> T) -> Result<T> {
+fn parse<T>(
+    text: &str,
+    words: &[&str],
+    time: fn(i64) -> T,
+    offsets: fn(Offsets) -> T,
+) -> Result<T> {
     if let Some(millis) = parse_timestamp(text) {
         return Ok(time(millis));
     }
-    let is_dated = text.split([' ', 'T', ':']).next().is_some_and(|t| t.contains('-') && !t.contains('/'));
+    let is_dated =
+        text.split([' ', 'T', ':']).next().is_some_and(|t| t.contains('-') && !t.contains('/'));
     if text.contains(':') && !is_dated {
         return text.parse().map(offsets);
     }
@@ -210,16 +226,19 @@ mod tests {
     #[test]
     fn most_specific_offset_wins() {
         let offsets: Offsets = "shop.orders/2024-02-29/0:3, 0:1, eu/0:2".parse().unwrap();
-        let found = [id("2024-02-29", 0), id("eu", 0), id("us", 0), id("us", 1)].map(|id| offsets.get(&id));
+        let found =
+            [id("2024-02-29", 0), id("eu", 0), id("us", 0), id("us", 1)].map(|id| offsets.get(&id));
         assert_eq!(found, [Some(3), Some(2), Some(1), None]);
         assert!(offsets.check(&[id("us", 0)]).is_err());
     }
 
     #[test]
     fn timestamps_are_utc_unless_zoned_and_round_up() {
-        for (text, millis) in
-            [("1970-01-02", 86_400_000), ("1970-01-01 01:00:00+01:00", 0), ("1970-01-01T00:00:00.0001", 1)]
-        {
+        for (text, millis) in [
+            ("1970-01-02", 86_400_000),
+            ("1970-01-01 01:00:00+01:00", 0),
+            ("1970-01-01T00:00:00.0001", 1),
+        ] {
             assert_eq!(text.parse::<StartCursor>().unwrap(), StartCursor::Timestamp(millis));
         }
     }
@@ -234,9 +253,23 @@ mod tests {
     #[test]
     fn random_text_parses_to_what_it_prints_or_fails() {
         let mut rng = StdRng::seed_from_u64(1);
-        let pieces = ["0", "12", ":", ",", "/", ".", "-", "T", " ", "é", "2024-02-29", "99999999999999999999"];
+        let pieces = [
+            "0",
+            "12",
+            ":",
+            ",",
+            "/",
+            ".",
+            "-",
+            "T",
+            " ",
+            "é",
+            "2024-02-29",
+            "99999999999999999999",
+        ];
         for _ in 0..20_000 {
-            let text: String = (0..rng.random_range(0..8)).map(|_| *pieces.choose(&mut rng).unwrap()).collect();
+            let text: String =
+                (0..rng.random_range(0..8)).map(|_| *pieces.choose(&mut rng).unwrap()).collect();
             if let Ok(StopCursor::Offsets(offsets)) = text.parse() {
                 assert_eq!(offsets.to_string().parse::<Offsets>().unwrap(), offsets);
             }

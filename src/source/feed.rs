@@ -36,12 +36,15 @@ pub(crate) fn feed(
         let chunks = Arc::clone(&reader).read(split);
         let events = chunks.map(move |chunk| match chunk {
             Ok(chunk) => Ok(Event::Chunk(Arc::clone(&id), chunk)),
-            Err(e) if lenient && e.code() == Some(DRAINED_AND_DROPPED) => Ok(Event::Retired(Arc::clone(&id))),
+            Err(e) if lenient && e.code() == Some(DRAINED_AND_DROPPED) => {
+                Ok(Event::Retired(Arc::clone(&id)))
+            }
             Err(e) => Err(e),
         });
         events.boxed()
     };
-    let mut all: SelectAll<_> = splits.into_iter().filter(|split| !split.is_done()).map(&read).collect();
+    let mut all: SelectAll<_> =
+        splits.into_iter().filter(|split| !split.is_done()).map(&read).collect();
     if let Some(discovered) = discovered {
         all.push(discovered.map(|split| split.map(Event::Added)).boxed());
     }
@@ -58,14 +61,18 @@ pub(crate) fn feed(
 }
 
 /// The splits that appear in `source` beside those of `planned`, if it is a kind that grows.
-pub(crate) fn discover(source: &Arc<dyn Source>, planned: &[Split]) -> Option<BoxStream<'static, Result<Split>>> {
+pub(crate) fn discover(
+    source: &Arc<dyn Source>,
+    planned: &[Split],
+) -> Option<BoxStream<'static, Result<Split>>> {
     let interval = source.discovery_interval()?;
     let known: Vec<_> = planned.iter().map(|split| split.id.clone()).collect();
-    let rounds = stream::try_unfold((Arc::clone(source), known), move |(source, mut known)| async move {
-        runtime::sleep(interval).await;
-        let new = source.discover(&known).await?;
-        known.extend(new.iter().map(|split| split.id.clone()));
-        Ok::<_, Error>(Some((stream::iter(new).map(Ok), (source, known))))
-    });
+    let rounds =
+        stream::try_unfold((Arc::clone(source), known), move |(source, mut known)| async move {
+            runtime::sleep(interval).await;
+            let new = source.discover(&known).await?;
+            known.extend(new.iter().map(|split| split.id.clone()));
+            Ok::<_, Error>(Some((stream::iter(new).map(Ok), (source, known))))
+        });
     Some(rounds.try_flatten().boxed())
 }

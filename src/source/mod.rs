@@ -27,7 +27,9 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 
 pub(crate) use self::budget::{Budget, Permit};
-pub(crate) use self::context::{Bounds, Counter, Memory, Metrics, Predicate, Reservation, ScanContext};
+pub(crate) use self::context::{
+    Bounds, Counter, Memory, Metrics, Predicate, Reservation, ScanContext,
+};
 #[cfg(feature = "pulsar")]
 pub(crate) use self::cursor::parse_timestamp;
 pub use self::cursor::{Offsets, StartCursor, StopCursor};
@@ -97,7 +99,9 @@ impl RowCount {
     pub(crate) fn plus(self, other: Self) -> Self {
         match (self, other) {
             (Self::Exact(a), Self::Exact(b)) => Self::Exact(a.saturating_add(b)),
-            (Self::Exact(a) | Self::About(a), Self::Exact(b) | Self::About(b)) => Self::About(a.saturating_add(b)),
+            (Self::Exact(a) | Self::About(a), Self::Exact(b) | Self::About(b)) => {
+                Self::About(a.saturating_add(b))
+            }
             _ => Self::Unknown,
         }
     }

@@ -84,7 +84,10 @@ pub(crate) enum End {
     /// A time, in milliseconds since 1970, that has yet to come.
     Time(i64),
     /// A place in a topic, which the topic has `reached` already or has yet to.
-    Message { before: MessageId, reached: bool },
+    Message {
+        before: MessageId,
+        reached: bool,
+    },
     Never,
 }
 
@@ -92,7 +95,9 @@ impl Position {
     /// The offset at which the log is, or will be, read next.
     pub(crate) fn offset(&self) -> i64 {
         match *self {
-            Self::Earliest(offset) | Self::Offset(offset) | Self::Time { from: offset, .. } => offset,
+            Self::Earliest(offset) | Self::Offset(offset) | Self::Time { from: offset, .. } => {
+                offset
+            }
             Self::Rows(rows) => rows.log_to,
             Self::Message { next, .. } => next.entry,
         }
@@ -111,7 +116,9 @@ impl End {
 impl Split {
     /// Whether nothing is left to read.
     pub(crate) fn is_done(&self) -> bool {
-        if let (Position::Message { next, .. }, End::Message { before, .. }) = (self.position, self.end) {
+        if let (Position::Message { next, .. }, End::Message { before, .. }) =
+            (self.position, self.end)
+        {
             return next >= before;
         }
         !matches!(self.position, Position::Rows(_))
@@ -121,7 +128,9 @@ impl Split {
     /// Whether its numbers can be those of a log. A checkpoint could hold any.
     pub(crate) fn is_sound(&self) -> bool {
         let rows = match self.position {
-            Position::Rows(rows) => (0..=rows.log_to).contains(&rows.log_from) && i64::try_from(rows.done).is_ok(),
+            Position::Rows(rows) => {
+                (0..=rows.log_to).contains(&rows.log_from) && i64::try_from(rows.done).is_ok()
+            }
             Position::Message { next, .. } => next.ledger >= 0 && next.index >= 0,
             _ => true,
         };
@@ -151,12 +160,18 @@ impl fmt::Display for Split {
             write!(f, "{}/", partition.name)?;
         }
         write!(f, "{}:", self.id.bucket)?;
-        let time = |millis| chrono::DateTime::from_timestamp_millis(millis).unwrap_or_default().to_rfc3339();
+        let time = |millis| {
+            chrono::DateTime::from_timestamp_millis(millis).unwrap_or_default().to_rfc3339()
+        };
         match self.position {
             Position::Earliest(offset) | Position::Offset(offset) => write!(f, "{offset}")?,
-            Position::Time { millis, .. } | Position::Message { millis: Some(millis), .. } => f.write_str(&time(millis))?,
+            Position::Time { millis, .. } | Position::Message { millis: Some(millis), .. } => {
+                f.write_str(&time(millis))?
+            }
             Position::Message { next, .. } => write!(f, "{next}")?,
-            Position::Rows(Rows { snapshot: Some(id), log_from, .. }) => write!(f, "snapshot {id}+{log_from}")?,
+            Position::Rows(Rows { snapshot: Some(id), log_from, .. }) => {
+                write!(f, "snapshot {id}+{log_from}")?
+            }
             Position::Rows(Rows { log_from, .. }) => write!(f, "replay {log_from}")?,
         }
         match self.end {

@@ -154,7 +154,8 @@ fn upserts(node: &LogicalPlan) -> bool {
     let LogicalPlan::Dml(dml) = node else { return false };
     let target = datafusion::datasource::source_as_provider(&dml.target).ok();
     let fluss = target.as_ref().and_then(|target| target.downcast_ref::<crate::FlussTable>());
-    matches!(dml.op, logical_expr::WriteOp::Insert(_)) && fluss.is_some_and(|table| !table.primary_key().is_empty())
+    matches!(dml.op, logical_expr::WriteOp::Insert(_))
+        && fluss.is_some_and(|table| !table.primary_key().is_empty())
 }
 
 impl FlussSession {

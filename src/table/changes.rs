@@ -29,7 +29,11 @@ pub struct ChangeStream {
 }
 
 impl ChangeStream {
-    pub(crate) async fn open(source: Arc<dyn Source>, checkpoint: Option<&Checkpoint>, pool: Option<&Arc<dyn MemoryPool>>) -> Result<Self> {
+    pub(crate) async fn open(
+        source: Arc<dyn Source>,
+        checkpoint: Option<&Checkpoint>,
+        pool: Option<&Arc<dyn MemoryPool>>,
+    ) -> Result<Self> {
         let plan = match checkpoint {
             Some(checkpoint) => source.resume(checkpoint.splits.clone()).await?,
             None => source.plan().await?,
@@ -38,7 +42,8 @@ impl ChangeStream {
         let (scan, metrics) = exec::whole_rows(&*source, &pool);
         let schema = source.schema();
         let reader = source.open(&plan, Arc::new(scan))?;
-        let splits = plan.splits.iter().map(|split| (split.id.clone(), (split.clone(), 0))).collect();
+        let splits =
+            plan.splits.iter().map(|split| (split.id.clone(), (split.clone(), 0))).collect();
         let discovered = source::discover(&source, &plan.splits);
         Ok(Self { schema, events: source::feed(reader, plan.splits, discovered), splits, metrics })
     }

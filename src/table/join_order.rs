@@ -42,7 +42,11 @@ impl PhysicalOptimizerRule for SampledJoinSelection {
         with_ranges(plan, |plan| self.0.optimize(plan, config))
     }
 
-    fn optimize_with_context(&self, plan: Plan, context: &dyn PhysicalOptimizerContext) -> Result<Plan> {
+    fn optimize_with_context(
+        &self,
+        plan: Plan,
+        context: &dyn PhysicalOptimizerContext,
+    ) -> Result<Plan> {
         with_ranges(plan, |plan| self.0.optimize_with_context(plan, context))
     }
 }
@@ -67,12 +71,17 @@ fn with_ranges(plan: Plan, rule: impl FnOnce(Plan) -> Result<Plan>) -> Result<Pl
 fn sampled(scan: &ScanExec) -> Option<Vec<Option<Bounds>>> {
     let source = (&**scan.source() as &dyn Any).downcast_ref::<FlussSource>()?;
     let (connection, table) = (source.connection().clone(), source.only_table()?);
-    let (RowCount::Exact(rows @ WORTH_SAMPLING..) | RowCount::About(rows @ WORTH_SAMPLING..)) = scan.plan().rows else { return None };
+    let (RowCount::Exact(rows @ WORTH_SAMPLING..) | RowCount::About(rows @ WORTH_SAMPLING..)) =
+        scan.plan().rows
+    else {
+        return None;
+    };
     let sample = connection.known_sample(&table, rows).or_else(|| {
         let id = scan.plan().splits.iter().max_by_key(|split| split.end.offset())?.id.clone();
         let pool: Arc<dyn MemoryPool> = Arc::new(UnboundedMemoryPool::default());
         let (like, _) = exec::whole_rows(source, &pool);
-        runtime::block_on(async move { Ok(connection.take_sample(&table, &id, rows, like).await) }).ok()
+        runtime::block_on(async move { Ok(connection.take_sample(&table, &id, rows, like).await) })
+            .ok()
     })?;
     let range = |column: &usize| sample.get(source.layout().table_column(*column)?)?.clone();
     Some(scan.projection().iter().map(range).collect())

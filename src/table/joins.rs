@@ -40,8 +40,10 @@ impl PhysicalOptimizerRule for BatchJoins {
 
     fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
         plan.transform_up(|plan| {
-            let replaced = [JoinSide::Left, JoinSide::Right].into_iter().find_map(|side| replace(&plan, side));
-            Ok(replaced.map_or(Transformed::no(plan), |join| Transformed::yes(Arc::new(join) as Plan)))
+            let replaced =
+                [JoinSide::Left, JoinSide::Right].into_iter().find_map(|side| replace(&plan, side));
+            Ok(replaced
+                .map_or(Transformed::no(plan), |join| Transformed::yes(Arc::new(join) as Plan)))
         })
         .data()
     }
@@ -49,41 +51,71 @@ impl PhysicalOptimizerRule for BatchJoins {
 
 /// `plan` as a join that the input on `side` drives, if that is right and better.
 fn replace(plan: &Plan, side: JoinSide) -> Option<JoinExec> {
-    let (join_type, on) = match (plan.downcast_ref::<HashJoinExec>(), plan.downcast_ref::<NestedLoopJoinExec>()) {
-        (Some(join), _) if !join.null_aware => (*join.join_type(), join.on()),
-        (_, Some(join)) => (*join.join_type(), &[][..]),
-        _ => return None,
-    };
+    let (join_type, on) =
+        match (plan.downcast_ref::<HashJoinExec>(), plan.downcast_ref::<NestedLoopJoinExec>()) {
+            (Some(join), _) if !join.null_aware => (*join.join_type(), join.on()),
+            (_, Some(join)) => (*join.join_type(), &[][..]),
+            _ => return None,
+        };
     let [left, right] = plan.children()[..] else { return None };
-    let (input, other, join_type) = if side == JoinSide::Left { (left, right, join_type) } else { (right, left, join_type.swap()) };
+    let (input, other, join_type) = if side == JoinSide::Left {
+        (left, right, join_type)
+    } else {
+        (right, left, join_type.swap())
+    };
     // Each row of the input must decide its own result.
-    let by_row = matches!(join_type, JoinType::Inner | JoinType::Left | JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark);
+    let by_row = matches!(
+        join_type,
+        JoinType::Inner
+            | JoinType::Left
+            | JoinType::LeftSemi
+            | JoinType::LeftAnti
+            | JoinType::LeftMark
+    );
     if !by_row || other.boundedness().is_unbounded() {
         return None;
     }
-    let pairs = on.iter().cloned().map(|(left, right)| if side == JoinSide::Left { (left, right) } else { (right, left) });
+    let pairs = on
+        .iter()
+        .cloned()
+        .map(|(left, right)| if side == JoinSide::Left { (left, right) } else { (right, left) });
     let (keys, other_keys): (Vec<_>, Vec<_>) = pairs.unzip();
     let (keys, matches) = match lookup(input, &keys, other, &other_keys) {
         Some(found) => found,
-        None if input.boundedness().is_unbounded() => (keys, Matches::Held { plan: Arc::clone(other), keys: other_keys }),
+        None if input.boundedness().is_unbounded() => {
+            (keys, Matches::Held { plan: Arc::clone(other), keys: other_keys })
+        }
         None => return None,
     };
     Some(JoinExec::new(Arc::clone(plan), Arc::clone(input), side, keys, matches))
 }
 
 /// How to get the rows of `other` by lookup, and the input's expressions for their keys.
-fn lookup(input: &Plan, keys: &[Expr], other: &Plan, other_keys: &[Expr]) -> Option<(Vec<Expr>, Matches)> {
+fn lookup(
+    input: &Plan,
+    keys: &[Expr],
+    other: &Plan,
+    other_keys: &[Expr],
+) -> Option<(Vec<Expr>, Matches)> {
     let (scan, steps) = unwrap_scan(other)?;
     let source = (&**scan.source() as &dyn Any).downcast_ref::<FlussSource>()?;
-    let table = source.only_table().filter(|_| source.spec().shape == Shape::Current && !scan.is_filtered())?;
+    let table = source
+        .only_table()
+        .filter(|_| source.spec().shape == Shape::Current && !scan.is_filtered())?;
     let limit = source.connection().options().lookup_join_rows;
-    let small = || most_rows(input).is_some_and(|rows| rows <= limit && estimate(scan).is_none_or(|held| rows <= held));
+    let small = || {
+        most_rows(input)
+            .is_some_and(|rows| rows <= limit && estimate(scan).is_none_or(|held| rows <= held))
+    };
     if limit == 0 || !(input.boundedness().is_unbounded() || small()) {
         return None;
     }
     let origins: Vec<_> = other_keys.iter().map(|key| origin(key, &steps, scan)).collect();
-    let lookups = Lookups::new(source.connection(), &table, |column| origins.contains(&Some(column)))?;
-    let key_for = |column| Some(Arc::clone(&keys[origins.iter().position(|origin| *origin == Some(column))?]));
+    let lookups =
+        Lookups::new(source.connection(), &table, |column| origins.contains(&Some(column)))?;
+    let key_for = |column| {
+        Some(Arc::clone(&keys[origins.iter().position(|origin| *origin == Some(column))?]))
+    };
     let keys = lookups.columns().into_iter().map(key_for).collect::<Option<_>>()?;
     Some((keys, Matches::Lookup { lookups, projection: scan.projection().to_vec(), steps }))
 }
@@ -98,11 +130,17 @@ fn unwrap_scan(plan: &Plan) -> Option<(&ScanExec, Vec<Step>)> {
     if let Some(filter) = plan.downcast_ref::<FilterExec>() {
         steps.push(Step::Filter(Arc::clone(filter.predicate())));
         if let Some(kept) = filter.projection() {
-            let column = |&index: &usize| Arc::new(Column::new(child.schema().field(index).name(), index)) as Expr;
+            let column = |&index: &usize| {
+                Arc::new(Column::new(child.schema().field(index).name(), index)) as Expr
+            };
             steps.push(Step::Project(kept.iter().map(column).collect(), plan.schema()));
         }
     } else {
-        let exprs = plan.downcast_ref::<ProjectionExec>()?.expr().iter().map(|projected| Arc::clone(&projected.expr));
+        let exprs = plan
+            .downcast_ref::<ProjectionExec>()?
+            .expr()
+            .iter()
+            .map(|projected| Arc::clone(&projected.expr));
         steps.push(Step::Project(exprs.collect(), plan.schema()));
     }
     Some((scan, steps))
@@ -115,7 +153,8 @@ fn origin(expr: &Expr, steps: &[Step], scan: &ScanExec) -> Option<usize> {
         let column = origin(cast.expr(), steps, scan)?;
         let (schema, to) = (scan.source().schema(), cast.cast_type());
         let from = schema.field(column).data_type();
-        return (from.is_integer() && to.is_integer() || from.is_string() && to.is_string()).then_some(column);
+        return (from.is_integer() && to.is_integer() || from.is_string() && to.is_string())
+            .then_some(column);
     }
     let index = expr.downcast_ref::<Column>()?.index();
     match steps.split_last() {
@@ -126,12 +165,18 @@ fn origin(expr: &Expr, steps: &[Step], scan: &ScanExec) -> Option<usize> {
 }
 
 fn estimate(plan: &dyn ExecutionPlan) -> Option<usize> {
-    StatisticsContext::new().compute(plan, &StatisticsArgs::new()).ok()?.num_rows.get_value().copied()
+    StatisticsContext::new()
+        .compute(plan, &StatisticsArgs::new())
+        .ok()?
+        .num_rows
+        .get_value()
+        .copied()
 }
 
 /// A bound on a plan's rows. Estimates of filters and joins can be far too low to bet on.
 fn most_rows(plan: &Plan) -> Option<usize> {
-    let limit = plan.downcast_ref::<GlobalLimitExec>().map_or_else(|| plan.fetch(), GlobalLimitExec::fetch);
+    let limit =
+        plan.downcast_ref::<GlobalLimitExec>().map_or_else(|| plan.fetch(), GlobalLimitExec::fetch);
     let rows = match (&plan.children()[..], plan.cardinality_effect()) {
         ([], _) => estimate(&**plan),
         ([child], CardinalityEffect::Equal | CardinalityEffect::LowerEqual) => most_rows(child),

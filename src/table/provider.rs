@@ -18,7 +18,9 @@ use super::{pushdown, target};
 use crate::checkpoint::Checkpoint;
 use crate::error::{Error, Result};
 use crate::exec::{LookupExec, ScanExec};
-use crate::fluss::{FlussConnection, FlussSource, Lookups, Operation, ReadSpec, Shape, TableInfo, TableName, Tables};
+use crate::fluss::{
+    FlussConnection, FlussSource, Lookups, Operation, ReadSpec, Shape, TableInfo, TableName, Tables,
+};
 use crate::options::{either, parse_bool};
 use crate::source::{Source, StartCursor, StopCursor};
 
@@ -68,7 +70,15 @@ pub struct FlussTableBuilder {
 
 impl FlussTableBuilder {
     pub(crate) fn new(connection: &FlussConnection) -> Self {
-        Self { connection: connection.clone(), names: Vec::new(), pattern: None, start: None, stop: StopCursor::Latest, metadata: false, current_rows: false }
+        Self {
+            connection: connection.clone(),
+            names: Vec::new(),
+            pattern: None,
+            start: None,
+            stop: StopCursor::Latest,
+            metadata: false,
+            current_rows: false,
+        }
     }
 
     /// Reads one more table, which must have the same columns.
@@ -117,12 +127,23 @@ impl FlussTableBuilder {
 
     pub(crate) fn spec(self, default_database: &str) -> Result<ReadSpec> {
         let tables = match self.pattern {
-            Some(_) if !self.names.is_empty() => return Err(Error::invalid("give either tables or a pattern, not both")),
+            Some(_) if !self.names.is_empty() => {
+                return Err(Error::invalid("give either tables or a pattern, not both"));
+            }
             Some(pattern) => Tables::Pattern(pattern),
-            None => Tables::List(self.names.iter().map(|name| TableName::parse(name, default_database)).collect::<Result<_>>()?),
+            None => Tables::List(
+                self.names
+                    .iter()
+                    .map(|name| TableName::parse(name, default_database))
+                    .collect::<Result<_>>()?,
+            ),
         };
         let (shape, start) = match (self.current_rows, self.metadata) {
-            (true, true) => return Err(Error::invalid("current rows have no metadata columns: those are for the log")),
+            (true, true) => {
+                return Err(Error::invalid(
+                    "current rows have no metadata columns: those are for the log",
+                ));
+            }
             (true, false) => (Shape::Current, StartCursor::Full),
             (false, metadata) => (Shape::Log { metadata }, StartCursor::Earliest),
         };
@@ -150,14 +171,27 @@ impl FlussTable {
     /// Reads every table whose `database.table` matches the regular expression as a whole. They
     /// must have the same columns. A stream takes on new ones as they appear.
     pub fn matching(connection: &FlussConnection, pattern: &str) -> FlussTableBuilder {
-        FlussTableBuilder { pattern: Some(pattern.to_owned()), ..FlussTableBuilder::new(connection) }
+        FlussTableBuilder {
+            pattern: Some(pattern.to_owned()),
+            ..FlussTableBuilder::new(connection)
+        }
     }
 
     pub(crate) fn new(source: FlussSource) -> Self {
         // In a log, and across tables, keys repeat.
-        let unique = source.only_table().filter(|table| table.has_primary_key() && source.spec().shape == Shape::Current);
-        let constraints = Constraints::new_unverified(unique.iter().map(|table| Constraint::PrimaryKey(table.primary_key.clone())).collect());
-        Self { source, constraints, omitted: target::omitted(), made: Instant::now(), used: AtomicBool::new(false) }
+        let unique = source
+            .only_table()
+            .filter(|table| table.has_primary_key() && source.spec().shape == Shape::Current);
+        let constraints = Constraints::new_unverified(
+            unique.iter().map(|table| Constraint::PrimaryKey(table.primary_key.clone())).collect(),
+        );
+        Self {
+            source,
+            constraints,
+            omitted: target::omitted(),
+            made: Instant::now(),
+            used: AtomicBool::new(false),
+        }
     }
 
     /// The columns of the table's primary key; none for a log table.
@@ -196,9 +230,14 @@ impl FlussTable {
 
     /// The table that statements which write to this provider change.
     pub(super) fn writable(&self) -> Result<Arc<TableInfo>> {
-        self.source.only_table().filter(|_| self.source.spec().shape == Shape::Current).ok_or_else(|| {
-            Error::invalid(format!("{} is read-only. Write to the table itself, or to its current rows.", self.source.name()))
-        })
+        self.source.only_table().filter(|_| self.source.spec().shape == Shape::Current).ok_or_else(
+            || {
+                Error::invalid(format!(
+                    "{} is read-only. Write to the table itself, or to its current rows.",
+                    self.source.name()
+                ))
+            },
+        )
     }
 
     fn needs_planner(&self, statement: &str) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
@@ -228,40 +267,73 @@ impl TableProvider for FlussTable {
 
     /// Filters narrow what is read here. The scan node takes over applying them later, once joins
     /// have been ordered by their selectivity.
-    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> DataFusionResult<Vec<TableProviderFilterPushDown>> {
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> DataFusionResult<Vec<TableProviderFilterPushDown>> {
         Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
     }
 
-    async fn scan(&self, state: &dyn Session, projection: Option<&Vec<usize>>, filters: &[Expr], limit: Option<usize>) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
         let source = self.live().await?;
         let mut narrowing = pushdown::narrowing(state, &source, filters);
         narrowing.count_only = filters.is_empty() && projection.is_some_and(Vec::is_empty);
 
         if let Some(table) = source.only_table().filter(|_| source.spec().shape == Shape::Current)
-            && let Some(lookups) = Lookups::new(source.connection(), &table, |column| narrowing.values.contains_key(&column))
+            && let Some(lookups) = Lookups::new(source.connection(), &table, |column| {
+                narrowing.values.contains_key(&column)
+            })
             && let Some(keys) = narrowing.combinations(&lookups.columns())
         {
-            let projection = projection.cloned().unwrap_or_else(|| (0..source.layout().width).collect());
+            let projection =
+                projection.cloned().unwrap_or_else(|| (0..source.layout().width).collect());
             return Ok(Arc::new(LookupExec::new(lookups, keys, projection)?));
         }
         let source = Arc::new(source.narrowed(narrowing));
         let plan = source.plan().await?;
-        Ok(Arc::new(ScanExec::new(source, plan, projection, limit, state.config().target_partitions())?))
+        Ok(Arc::new(ScanExec::new(
+            source,
+            plan,
+            projection,
+            limit,
+            state.config().target_partitions(),
+        )?))
     }
 
-    async fn insert_into(&self, _: &dyn Session, input: Arc<dyn ExecutionPlan>, op: InsertOp) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
-        let columns = (0..self.writable()?.columns().len().min(self.source.layout().width)).collect();
+    async fn insert_into(
+        &self,
+        _: &dyn Session,
+        input: Arc<dyn ExecutionPlan>,
+        op: InsertOp,
+    ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
+        let columns =
+            (0..self.writable()?.columns().len().min(self.source.layout().width)).collect();
         Ok(target::write(self, Operation::Put(columns), input, op).await?)
     }
 
     // DataFusion passes these only the filters that it can pick out of the statement, which may
     // be none of them, so acting on them could change every row.
 
-    async fn delete_from(&self, _: &dyn Session, _: Vec<Expr>) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
+    async fn delete_from(
+        &self,
+        _: &dyn Session,
+        _: Vec<Expr>,
+    ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
         self.needs_planner("DELETE")
     }
 
-    async fn update(&self, _: &dyn Session, _: Vec<(String, Expr)>, _: Vec<Expr>) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
+    async fn update(
+        &self,
+        _: &dyn Session,
+        _: Vec<(String, Expr)>,
+        _: Vec<Expr>,
+    ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
         self.needs_planner("UPDATE")
     }
 

@@ -21,7 +21,8 @@ pub(super) fn narrowing(state: &dyn Session, source: &FlussSource, filters: &[Ex
     let layout = source.layout();
     let Ok(schema) = DFSchema::try_from(Arc::clone(&layout.schema)) else { return narrowing };
     let partitioned = source.only_table().is_none_or(|table| table.is_partitioned());
-    for filter in filters.iter().flat_map(split_conjunction).filter(|filter| !filter.is_volatile()) {
+    for filter in filters.iter().flat_map(split_conjunction).filter(|filter| !filter.is_volatile())
+    {
         let filter = unnormalize_col(filter.clone());
         if let Some((column, operator, value)) = comparison(&filter) {
             match layout.schema.index_of(column).ok().and_then(|column| layout.meta(column)) {
@@ -31,21 +32,39 @@ pub(super) fn narrowing(state: &dyn Session, source: &FlussSource, filters: &[Ex
             }
         }
         let Ok(physical) = state.create_physical_expr(filter, &schema) else { continue };
-        for LiteralGuarantee { column, guarantee, literals } in LiteralGuarantee::analyze(&physical) {
-            let Some(field) = layout.schema.fields().iter().position(|field| field.name() == column.name()) else { continue };
+        for LiteralGuarantee { column, guarantee, literals } in LiteralGuarantee::analyze(&physical)
+        {
+            let Some(field) =
+                layout.schema.fields().iter().position(|field| field.name() == column.name())
+            else {
+                continue;
+            };
             let data_type = layout.schema.field(field).data_type();
             // Equality of floats is not that of their bytes.
-            if guarantee != Guarantee::In || data_type.is_floating() || literals.iter().any(|value| value.data_type() != *data_type) {
+            if guarantee != Guarantee::In
+                || data_type.is_floating()
+                || literals.iter().any(|value| value.data_type() != *data_type)
+            {
                 continue;
             }
             let literals = literals.into_iter().filter(|value| !value.is_null());
             match (layout.table_column(field), layout.meta(field)) {
-                (Some(column), _) => narrowing.values.extend(ScalarValue::iter_to_array(literals).ok().map(|values| (column, values))),
-                (_, Some(Meta::Bucket)) => narrowing.buckets = Some(literals.filter_map(|value| i32::try_from(value).ok()).collect()),
+                (Some(column), _) => narrowing.values.extend(
+                    ScalarValue::iter_to_array(literals).ok().map(|values| (column, values)),
+                ),
+                (_, Some(Meta::Bucket)) => {
+                    narrowing.buckets =
+                        Some(literals.filter_map(|value| i32::try_from(value).ok()).collect())
+                }
                 (_, Some(Meta::Offset)) => {
-                    let offsets: BTreeSet<_> = literals.filter_map(|value| i64::try_from(value).ok()).collect();
+                    let offsets: BTreeSet<_> =
+                        literals.filter_map(|value| i64::try_from(value).ok()).collect();
                     if let Some((first, last)) = offsets.first().zip(offsets.last()) {
-                        restrict(&mut narrowing.offsets, Operator::GtEq, &ScalarValue::from(*first));
+                        restrict(
+                            &mut narrowing.offsets,
+                            Operator::GtEq,
+                            &ScalarValue::from(*first),
+                        );
                         restrict(&mut narrowing.offsets, Operator::LtEq, &ScalarValue::from(*last));
                     }
                 }
@@ -81,7 +100,9 @@ fn comparison(filter: &Expr) -> Option<(&str, Operator, &ScalarValue)> {
 /// Cuts `range`, of offsets or of milliseconds, down to what can stand in `operator` to `value`.
 fn restrict(range: &mut Range<i64>, operator: Operator, value: &ScalarValue) {
     let (value, per_unit) = match *value {
-        ScalarValue::Int64(Some(value)) | ScalarValue::TimestampMillisecond(Some(value), _) => (value, 1),
+        ScalarValue::Int64(Some(value)) | ScalarValue::TimestampMillisecond(Some(value), _) => {
+            (value, 1)
+        }
         ScalarValue::TimestampMicrosecond(Some(value), _) => (value, 1000),
         ScalarValue::TimestampNanosecond(Some(value), _) => (value, 1_000_000),
         _ => return,

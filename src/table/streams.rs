@@ -25,13 +25,19 @@ impl PhysicalOptimizerRule for PromptStreams {
         true
     }
 
-    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        _: &ConfigOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
         if !plan.exists(|node| Ok(node.is::<ScanExec>() && node.boundedness().is_unbounded()))? {
             return Ok(plan);
         }
         plan.transform_up(|plan| {
-            let streams = plan.children().iter().filter(|child| child.boundedness().is_unbounded()).count();
-            let hoards = plan.boundedness() == Boundedness::Unbounded { requires_infinite_memory: true };
+            let streams =
+                plan.children().iter().filter(|child| child.boundedness().is_unbounded()).count();
+            let hoards =
+                plan.boundedness() == Boundedness::Unbounded { requires_infinite_memory: true };
             let waits = plan.pipeline_behavior() == EmissionType::Final;
             let joins_streams = streams > 1 && plan.name().contains("Join");
             // Its input was planned before it, and would have been refused first.
@@ -40,7 +46,9 @@ impl PhysicalOptimizerRule for PromptStreams {
             }
             Ok(match plan.downcast_ref::<FilterExec>() {
                 // It would hold rows back until it has a full batch.
-                Some(filter) if streams > 0 => Transformed::yes(Arc::new(filter.with_batch_size(1)?) as _),
+                Some(filter) if streams > 0 => {
+                    Transformed::yes(Arc::new(filter.with_batch_size(1)?) as _)
+                }
                 _ => Transformed::no(plan),
             })
         })
@@ -49,7 +57,11 @@ impl PhysicalOptimizerRule for PromptStreams {
 }
 
 fn never_emits(node: &str) -> Error {
-    let what = [("Aggregate", "An aggregate, DISTINCT or UNION without ALL"), ("Sort", "ORDER BY"), ("Join", "This kind of join")];
+    let what = [
+        ("Aggregate", "An aggregate, DISTINCT or UNION without ALL"),
+        ("Sort", "ORDER BY"),
+        ("Join", "This kind of join"),
+    ];
     let what = what.iter().find(|(part, _)| node.contains(part)).map_or(node, |(_, what)| what);
     Error::invalid(format!(
         "this query could never emit a row. {what} needs all of its input, and a stream has no end. \

@@ -20,7 +20,9 @@ const OMITTED: &str = "fluss_omitted_column";
 
 /// Stands for a column that an INSERT does not list. The planner removes it; evaluating it fails.
 pub(super) fn omitted() -> Expr {
-    let refuse = Arc::new(|_: &_| Err(needs_planner("An INSERT that lists only some columns of a primary-key table").into()));
+    let refuse = Arc::new(|_: &_| {
+        Err(needs_planner("An INSERT that lists only some columns of a primary-key table").into())
+    });
     create_udf(OMITTED, Vec::new(), DataType::Null, Volatility::Volatile, refuse).call(Vec::new())
 }
 
@@ -29,10 +31,17 @@ pub(super) fn is_omitted(expr: &Expr) -> bool {
 }
 
 pub(super) fn needs_planner(statement: &str) -> Error {
-    Error::unsupported(format!("{statement} needs Fluss's planner. Call datafusion_fluss::install_planner on the SessionContext."))
+    Error::unsupported(format!(
+        "{statement} needs Fluss's planner. Call datafusion_fluss::install_planner on the SessionContext."
+    ))
 }
 
-pub(super) async fn write(table: &FlussTable, operation: Operation, input: Arc<dyn ExecutionPlan>, op: InsertOp) -> Result<Arc<dyn ExecutionPlan>> {
+pub(super) async fn write(
+    table: &FlussTable,
+    operation: Operation,
+    input: Arc<dyn ExecutionPlan>,
+    op: InsertOp,
+) -> Result<Arc<dyn ExecutionPlan>> {
     let source = table.live().await?;
     let now = source.only_table().map_or_else(|| table.writable(), Ok)?;
     match op {
@@ -41,7 +50,12 @@ pub(super) async fn write(table: &FlussTable, operation: Operation, input: Arc<d
                 "INSERT OVERWRITE cannot be done safely, as Fluss has no transactions. TRUNCATE the table, or drop the partition, and then INSERT.",
             ));
         }
-        InsertOp::Replace if !now.has_primary_key() => return Err(Error::invalid(format!("{} has no primary key to replace rows by", now.name))),
+        InsertOp::Replace if !now.has_primary_key() => {
+            return Err(Error::invalid(format!(
+                "{} has no primary key to replace rows by",
+                now.name
+            )));
+        }
         InsertOp::Append | InsertOp::Replace => operation.check(&now)?,
     }
     Ok(Arc::new(WriteExec::new(source.connection().clone(), now, operation, input)))
@@ -65,11 +79,22 @@ impl TableProvider for WriteTarget {
         TableType::Base
     }
 
-    async fn scan(&self, _: &dyn Session, _: Option<&Vec<usize>>, _: &[Expr], _: Option<usize>) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        _: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
         internal_err!("the target of a write is not read")
     }
 
-    async fn insert_into(&self, _: &dyn Session, input: Arc<dyn ExecutionPlan>, op: InsertOp) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
+    async fn insert_into(
+        &self,
+        _: &dyn Session,
+        input: Arc<dyn ExecutionPlan>,
+        op: InsertOp,
+    ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
         Ok(write(&self.table, self.operation.clone(), input, op).await?)
     }
 }

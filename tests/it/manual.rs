@@ -11,10 +11,12 @@ async fn sql_examples_run() {
     ];
     for page in pages {
         let db = Db::new().await;
-        let blocks: Vec<_> = page.split("```").filter_map(|block| block.strip_prefix("sql\n")).collect();
+        let blocks: Vec<_> =
+            page.split("```").filter_map(|block| block.strip_prefix("sql\n")).collect();
         assert!(!blocks.is_empty());
         for block in blocks {
-            db.run(&block.replace("'database' 'fluss'", &format!("'database' '{}'", db.name))).await;
+            db.run(&block.replace("'database' 'fluss'", &format!("'database' '{}'", db.name)))
+                .await;
         }
     }
 }

@@ -59,10 +59,13 @@ impl Batch {
     fn parse(mut data: Bytes) -> Result<Self> {
         let size = data.len();
         let base = data.get_i64_le();
-        let damaged = |what: &str| Error::corrupt(format!("the batch at offset {base} is damaged: {what}"));
+        let damaged =
+            |what: &str| Error::corrupt(format!("the batch at offset {base} is damaged: {what}"));
         let magic = *data.get(4).ok_or_else(|| damaged("it is too short"))?;
         if magic > 2 {
-            return Err(damaged(&format!("its format, {magic}, is not one that this version knows")));
+            return Err(damaged(&format!(
+                "its format, {magic}, is not one that this version knows"
+            )));
         }
         if size < HEADER_BYTES + 4 * usize::from(magic) {
             return Err(damaged("it is too short"));
@@ -84,9 +87,20 @@ impl Batch {
             return Err(damaged("its statistics overrun it"));
         }
         data.advance(statistics);
-        let end = base.checked_add(span).filter(|_| base >= 0 && span == count.max(1) && count >= 0);
+        let end =
+            base.checked_add(span).filter(|_| base >= 0 && span == count.max(1) && count >= 0);
         let end = end.ok_or_else(|| damaged("its offsets and its record count disagree"))?;
-        Ok(Self { base, end, committed, schema_id, append_only, count: count as usize, records: data, crc, checked })
+        Ok(Self {
+            base,
+            end,
+            committed,
+            schema_id,
+            append_only,
+            count: count as usize,
+            records: data,
+            crc,
+            checked,
+        })
     }
 
     /// Checks the CRC. A batch that the server projected keeps its old one, and cannot pass.
@@ -148,7 +162,10 @@ mod tests {
             let whole = batch(magic, b"stats", b"rows");
             let mut data = Bytes::from([&whole[..], &whole[..20]].concat());
             let [batch] = &split(&mut data).unwrap()[..] else { panic!("one batch is whole") };
-            assert_eq!((batch.base, batch.end, batch.committed, batch.schema_id), (40, 43, 1234, 7));
+            assert_eq!(
+                (batch.base, batch.end, batch.committed, batch.schema_id),
+                (40, 43, 1234, 7)
+            );
             assert_eq!((&batch.records[..], data.len()), (&b"rows"[..], 20));
             batch.verify().unwrap();
         }
@@ -160,7 +177,8 @@ mod tests {
         for bit in 0..whole.len() * 8 {
             let mut data = whole.clone();
             data[bit / 8] ^= 1 << (bit % 8);
-            let passed = split(&mut data.into()).is_ok_and(|all| all.iter().any(|batch| batch.verify().is_ok()));
+            let passed = split(&mut data.into())
+                .is_ok_and(|all| all.iter().any(|batch| batch.verify().is_ok()));
             assert!(!passed || bit / 8 < 21, "bit {bit}");
         }
     }

@@ -40,7 +40,9 @@ pub(super) fn unpack(codec: Option<CompressionType>, mut data: Bytes) -> Result<
             };
             context.decompress_to_buffer(&data, &mut out)
         }),
-        CompressionType::LZ4_FRAME => lz4_flex::frame::FrameDecoder::new(&data[..]).take(length as u64 + 1).read_to_end(&mut out),
+        CompressionType::LZ4_FRAME => lz4_flex::frame::FrameDecoder::new(&data[..])
+            .take(length as u64 + 1)
+            .read_to_end(&mut out),
         other => return Err(Error::corrupt(format!("its compression, {other:?}, is unknown"))),
     };
     match unpacked {

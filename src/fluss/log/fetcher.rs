@@ -75,7 +75,11 @@ impl Fetcher {
             max_fetch: max_fetch.min(options.bucket_fetch_bytes).min(options.fetch_bytes),
             density: AtomicUsize::new(256),
             wants,
-            _dispatcher: runtime::spawn(dispatch(queue, options.fetch_bytes, Arc::clone(&scan.metrics))),
+            _dispatcher: runtime::spawn(dispatch(
+                queue,
+                options.fetch_bytes,
+                Arc::clone(&scan.metrics),
+            )),
         }))
     }
 
@@ -85,7 +89,9 @@ impl Fetcher {
 
     /// How many bytes to ask for, to get `offsets` offsets.
     pub(super) fn size_for(&self, offsets: u64) -> usize {
-        let expected = usize::try_from(offsets).unwrap_or(usize::MAX).saturating_mul(self.density.load(Ordering::Relaxed));
+        let expected = usize::try_from(offsets)
+            .unwrap_or(usize::MAX)
+            .saturating_mul(self.density.load(Ordering::Relaxed));
         expected.saturating_mul(2).max(MIN_FETCH).min(self.max_fetch)
     }
 
@@ -97,7 +103,9 @@ impl Fetcher {
         let (reply, answer) = oneshot::channel();
         // Without a dispatcher the reply is dropped, which fails the answer.
         let _ = self.wants.send((want, reply));
-        let answer = answer.await.map_err(|_| Error::corrupt("the server left the bucket out of its answer"))??;
+        let answer = answer
+            .await
+            .map_err(|_| Error::corrupt("the server left the bucket out of its answer"))??;
         wire::check(answer.error_code, answer.error_message.as_deref())?;
         Ok(answer)
     }
@@ -107,13 +115,19 @@ impl Fetcher {
 fn projection(table: &TableInfo, columns: &[usize]) -> Result<Option<Arc<[usize]>>> {
     let fields = table.schema.fields();
     // The server wants a column even where only rows are counted.
-    let narrowest = (0..fields.len()).min_by_key(|&i| fields[i].data_type().primitive_width().unwrap_or(usize::MAX));
-    let columns: Arc<[usize]> = if columns.is_empty() { narrowest.into_iter().collect() } else { columns.into() };
+    let narrowest = (0..fields.len())
+        .min_by_key(|&i| fields[i].data_type().primitive_width().unwrap_or(usize::MAX));
+    let columns: Arc<[usize]> =
+        if columns.is_empty() { narrowest.into_iter().collect() } else { columns.into() };
     Ok((table.log_format()?.is_none() && columns.len() < fields.len()).then_some(columns))
 }
 
 /// Turns the wants that have queued up into requests, until the fetcher is dropped.
-async fn dispatch(mut queue: mpsc::UnboundedReceiver<(Want, Reply)>, request_bytes: usize, metrics: Arc<dyn Metrics>) -> Result<()> {
+async fn dispatch(
+    mut queue: mpsc::UnboundedReceiver<(Want, Reply)>,
+    request_bytes: usize,
+    metrics: Arc<dyn Metrics>,
+) -> Result<()> {
     let mut in_flight = FuturesUnordered::new();
     loop {
         let mut wants = Vec::new();
@@ -137,7 +151,8 @@ async fn dispatch(mut queue: mpsc::UnboundedReceiver<(Want, Reply)>, request_byt
             *bytes += want.max_bytes;
             group.push((want, reply));
         }
-        in_flight.extend(open.into_values().map(|(_, group)| send(group, request_bytes, &*metrics)));
+        in_flight
+            .extend(open.into_values().map(|(_, group)| send(group, request_bytes, &*metrics)));
     }
 }
 
@@ -148,12 +163,22 @@ async fn send(group: Vec<(Want, Reply)>, request_bytes: usize, metrics: &dyn Met
     let mut table = FetchTable {
         table_id: first.bucket.table,
         projected: first.projection.is_some(),
-        columns: first.projection.iter().flat_map(|columns| columns.iter()).map(|&column| int(column)).collect(),
+        columns: first
+            .projection
+            .iter()
+            .flat_map(|columns| columns.iter())
+            .map(|&column| int(column))
+            .collect(),
         buckets: Vec::new(),
     };
     let mut replies = HashMap::new();
     for (Want { bucket, offset, max_bytes, .. }, reply) in group {
-        table.buckets.push(FetchBucket { partition_id: bucket.partition, bucket: bucket.index, offset, max_bytes: int(max_bytes) });
+        table.buckets.push(FetchBucket {
+            partition_id: bucket.partition,
+            bucket: bucket.index,
+            offset,
+            max_bytes: int(max_bytes),
+        });
         replies.insert((bucket.partition, bucket.index), reply);
     }
     let request = FetchLog {
@@ -167,7 +192,10 @@ async fn send(group: Vec<(Want, Reply)>, request_bytes: usize, metrics: &dyn Met
     match leader.poll(&request, wait).await {
         Ok(answer) => {
             for bucket in answer.tables.into_iter().flat_map(|table| table.buckets) {
-                metrics.add(Counter::BytesFetched, bucket.records.as_ref().map_or(0, bytes::Bytes::len));
+                metrics.add(
+                    Counter::BytesFetched,
+                    bucket.records.as_ref().map_or(0, bytes::Bytes::len),
+                );
                 if let Some(reply) = replies.remove(&(bucket.partition_id, bucket.bucket)) {
                     let _ = reply.send(Ok(bucket));
                 }

@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, ArrowPrimitiveType, BooleanArray, FixedSizeBinaryArray, GenericByteArray, ListArray, MapArray,
-    PrimitiveArray, StructArray, downcast_primitive,
+    ArrayRef, ArrowPrimitiveType, BooleanArray, FixedSizeBinaryArray, GenericByteArray, ListArray,
+    MapArray, PrimitiveArray, StructArray, downcast_primitive,
 };
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow::datatypes::{ArrowNativeType, BinaryType, ByteArrayType, DataType, Utf8Type};
@@ -31,7 +31,9 @@ impl Place {
         match data_type {
             DataType::Utf8 | DataType::Binary => own(3),
             DataType::List(child) | DataType::Map(child, _) => own(2).after(child.data_type()),
-            DataType::Struct(fields) => fields.iter().fold(own(1), |place, field| place.after(field.data_type())),
+            DataType::Struct(fields) => {
+                fields.iter().fold(own(1), |place, field| place.after(field.data_type()))
+            }
             _ => own(2),
         }
     }
@@ -55,12 +57,19 @@ impl Message {
         };
         // The verifier wants alignment relative to the slice only.
         let header = data.split_to(length);
-        let message = ipc::root_as_message(&header).map_err(|_| Error::corrupt("its Arrow header is malformed"))?;
-        let batch = message.header_as_record_batch().ok_or_else(|| Error::corrupt("its Arrow message is not a record batch"))?;
+        let message = ipc::root_as_message(&header)
+            .map_err(|_| Error::corrupt("its Arrow header is malformed"))?;
+        let batch = message
+            .header_as_record_batch()
+            .ok_or_else(|| Error::corrupt("its Arrow message is not a record batch"))?;
         let nodes: Vec<_> = batch.nodes().iter().flatten().copied().collect();
         let buffers: Vec<_> = batch.buffers().iter().flatten().copied().collect();
-        if (Place { node: nodes.len(), buffer: buffers.len() }) != end || usize::try_from(batch.length()) != Ok(rows) {
-            return Err(Error::corrupt("its Arrow message does not fit its schema and record count"));
+        if (Place { node: nodes.len(), buffer: buffers.len() }) != end
+            || usize::try_from(batch.length()) != Ok(rows)
+        {
+            return Err(Error::corrupt(
+                "its Arrow message does not fit its schema and record count",
+            ));
         }
         Ok(Self { nodes, buffers, codec: batch.compression().map(|c| c.codec()), body: data, rows })
     }
@@ -73,7 +82,10 @@ impl Message {
     fn array(&self, place: &mut Place, data_type: &DataType) -> Result<ArrayRef> {
         let node = self.nodes.get(place.node).ok_or_else(short)?;
         place.node += 1;
-        let len = i32::try_from(node.length()).ok().and_then(|len| usize::try_from(len).ok()).ok_or_else(short)?;
+        let len = i32::try_from(node.length())
+            .ok()
+            .and_then(|len| usize::try_from(len).ok())
+            .ok_or_else(short)?;
         let nulls = if node.null_count() == 0 {
             place.buffer += 1;
             None
@@ -116,11 +128,25 @@ impl Message {
         })
     }
 
-    fn primitive<T: ArrowPrimitiveType>(&self, place: &mut Place, data_type: &DataType, len: usize, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
-        Ok(Arc::new(PrimitiveArray::<T>::try_new(self.values(place, len)?, nulls)?.with_data_type(data_type.clone())))
+    fn primitive<T: ArrowPrimitiveType>(
+        &self,
+        place: &mut Place,
+        data_type: &DataType,
+        len: usize,
+        nulls: Option<NullBuffer>,
+    ) -> Result<ArrayRef> {
+        Ok(Arc::new(
+            PrimitiveArray::<T>::try_new(self.values(place, len)?, nulls)?
+                .with_data_type(data_type.clone()),
+        ))
     }
 
-    fn bytes<T: ByteArrayType<Offset = i32>>(&self, place: &mut Place, len: usize, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
+    fn bytes<T: ByteArrayType<Offset = i32>>(
+        &self,
+        place: &mut Place,
+        len: usize,
+        nulls: Option<NullBuffer>,
+    ) -> Result<ArrayRef> {
         let offsets = self.offsets(place, len)?;
         let values = self.values::<u8>(place, offsets[len].as_usize())?;
         Ok(Arc::new(GenericByteArray::<T>::try_new(offsets, values.into_inner(), nulls)?))
@@ -132,8 +158,13 @@ impl Message {
             return Ok(OffsetBuffer::new_empty());
         }
         let offsets = self.values::<i32>(place, len + 1)?;
-        let descends = offsets.iter().zip(&offsets[1..]).fold(offsets[0] < 0, |bad, (a, b)| bad | (a > b));
-        if descends { Err(Error::corrupt("a column's offsets are out of order")) } else { Ok(OffsetBuffer::new(offsets)) }
+        let descends =
+            offsets.iter().zip(&offsets[1..]).fold(offsets[0] < 0, |bad, (a, b)| bad | (a > b));
+        if descends {
+            Err(Error::corrupt("a column's offsets are out of order"))
+        } else {
+            Ok(OffsetBuffer::new(offsets))
+        }
     }
 
     fn bits(&self, place: &mut Place, len: usize) -> Result<BooleanBuffer> {
@@ -145,8 +176,11 @@ impl Message {
         let entry = self.buffers.get(place.buffer).ok_or_else(short)?;
         place.buffer += 1;
         let start = usize::try_from(entry.offset()).ok();
-        let end = start.zip(usize::try_from(entry.length()).ok()).and_then(|(start, length)| start.checked_add(length));
-        let (start, end) = start.zip(end.filter(|end| *end <= self.body.len())).ok_or_else(short)?;
+        let end = start
+            .zip(usize::try_from(entry.length()).ok())
+            .and_then(|(start, length)| start.checked_add(length));
+        let (start, end) =
+            start.zip(end.filter(|end| *end <= self.body.len())).ok_or_else(short)?;
         let mut buffer = unpack(self.codec, self.body.slice(start..end))?;
         if buffer.len() / size_of::<T>() < len {
             return Err(short());
@@ -164,7 +198,9 @@ fn short() -> Error {
 
 #[cfg(test)]
 mod tests {
-    use arrow::array::{Decimal128Array, Int32Builder, MapBuilder, RecordBatch, StringArray, StringBuilder};
+    use arrow::array::{
+        Decimal128Array, Int32Builder, MapBuilder, RecordBatch, StringArray, StringBuilder,
+    };
     use arrow::datatypes::Int64Type;
     use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
     use rand::prelude::*;
@@ -181,11 +217,19 @@ mod tests {
         let rows = || (0..200_i64).map(|row| (row % 7 > 0).then_some(row));
         let lists = rows().map(|row| row.map(|row| vec![Some(row), None]));
         RecordBatch::try_from_iter([
-            ("s", Arc::new(rows().map(|row| row.map(|row| format!("é{row}"))).collect::<StringArray>()) as ArrayRef),
+            (
+                "s",
+                Arc::new(
+                    rows().map(|row| row.map(|row| format!("é{row}"))).collect::<StringArray>(),
+                ) as ArrayRef,
+            ),
             ("l", Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>(lists))),
             ("m", Arc::new(map.finish())),
             ("d", Arc::new(rows().map(|row| row.map(i128::from)).collect::<Decimal128Array>())),
-            ("b", Arc::new(rows().map(|row| row.map(|row| row % 2 == 0)).collect::<BooleanArray>())),
+            (
+                "b",
+                Arc::new(rows().map(|row| row.map(|row| row % 2 == 0)).collect::<BooleanArray>()),
+            ),
         ])
         .unwrap()
     }
@@ -198,7 +242,11 @@ mod tests {
         });
         let places: Vec<_> = places.collect();
         let message = Message::parse(data.into(), like.num_rows(), end)?;
-        places.iter().zip(like.columns()).map(|(place, column)| message.column(*place, column.data_type())).collect()
+        places
+            .iter()
+            .zip(like.columns())
+            .map(|(place, column)| message.column(*place, column.data_type()))
+            .collect()
     }
 
     #[test]
@@ -207,7 +255,8 @@ mod tests {
         let mut rng = StdRng::seed_from_u64(7);
         for codec in [None, Some(CompressionType::ZSTD), Some(CompressionType::LZ4_FRAME)] {
             let options = IpcWriteOptions::default().try_with_compression(codec).unwrap();
-            let mut writer = StreamWriter::try_new_with_options(Vec::new(), &batch.schema(), options).unwrap();
+            let mut writer =
+                StreamWriter::try_new_with_options(Vec::new(), &batch.schema(), options).unwrap();
             writer.get_mut().clear();
             writer.write(&batch).unwrap();
             let data = writer.get_ref().clone();

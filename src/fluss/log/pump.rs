@@ -54,11 +54,27 @@ struct Fetched {
 }
 
 impl Pump {
-    pub(super) fn new(fetcher: Arc<Fetcher>, id: Arc<SplitId>, position: Position, end: End, expiry: Expiry) -> Self {
+    pub(super) fn new(
+        fetcher: Arc<Fetcher>,
+        id: Arc<SplitId>,
+        position: Position,
+        end: End,
+        expiry: Expiry,
+    ) -> Self {
         let watermark = if let End::Offset(end) = end { end } else { -1 };
         Self {
-            fetcher, id, position, end, watermark, expiry,
-            wanted: u64::MAX, witness: None, segments: None, whole_batches: false, alone: false, epoch: 0,
+            fetcher,
+            id,
+            position,
+            end,
+            watermark,
+            expiry,
+            wanted: u64::MAX,
+            witness: None,
+            segments: None,
+            whole_batches: false,
+            alone: false,
+            epoch: 0,
         }
     }
 
@@ -72,8 +88,12 @@ impl Pump {
 
     /// The bytes that the next step will ask for, or `None` if it will wait for new records.
     pub(super) fn next_size(&self) -> Option<usize> {
-        let known = self.watermark.min(self.end.offset().unwrap_or(i64::MAX)) - self.position.offset();
-        u64::try_from(known).ok().filter(|known| *known > 0).map(|known| self.fetcher.size_for(known.min(self.wanted)))
+        let known =
+            self.watermark.min(self.end.offset().unwrap_or(i64::MAX)) - self.position.offset();
+        u64::try_from(known)
+            .ok()
+            .filter(|known| *known > 0)
+            .map(|known| self.fetcher.size_for(known.min(self.wanted)))
     }
 
     /// Moves the position on, by some runs or by none, unless it is at the end or the log is idle.
@@ -103,7 +123,11 @@ impl Pump {
                 Ok(Some(fetched)) => break fetched,
                 Ok(None) => {}
                 Err(error) => {
-                    self.recover(error, backoff.get_or_insert_with(|| fetcher.connection.backoff())).await?;
+                    self.recover(
+                        error,
+                        backoff.get_or_insert_with(|| fetcher.connection.backoff()),
+                    )
+                    .await?;
                     fetcher.metrics.add(Counter::Retries, 1);
                 }
             }
@@ -124,15 +148,21 @@ impl Pump {
                 return piece.map(|_| None);
             };
             self.fetcher.metrics.add(Counter::BytesFetched, piece.bytes);
-            return Ok(Some(Fetched { batches: piece.batches, projection: None, file: Some(piece.file) }));
+            return Ok(Some(Fetched {
+                batches: piece.batches,
+                projection: None,
+                file: Some(piece.file),
+            }));
         }
-        let epoch = self.fetcher.connection.leader(self.fetcher.table(), self.bucket()).await?.epoch();
+        let epoch =
+            self.fetcher.connection.leader(self.fetcher.table(), self.bucket()).await?.epoch();
         if epoch != self.epoch {
             self.check_witness().await?;
             self.epoch = epoch;
         }
         let projection = self.fetcher.projection.clone().filter(|_| !self.whole_batches);
-        let wait = if size.is_some() || self.watermark < 0 { Duration::ZERO } else { self.poll_wait() };
+        let wait =
+            if size.is_some() || self.watermark < 0 { Duration::ZERO } else { self.poll_wait() };
         let alone = std::mem::take(&mut self.alone);
         let answer = self.ask(offset, max_bytes, projection.clone(), wait, alone).await?;
         let watermark = answer.high_watermark.unwrap_or(0);
@@ -152,10 +182,19 @@ impl Pump {
         Ok(Some(Fetched { batches, projection, file: None }))
     }
 
-    async fn ask(&self, offset: i64, max_bytes: usize, projection: Option<Arc<[usize]>>, wait: Duration, alone: bool) -> Result<FetchedBucket> {
+    async fn ask(
+        &self,
+        offset: i64,
+        max_bytes: usize,
+        projection: Option<Arc<[usize]>>,
+        wait: Duration,
+        alone: bool,
+    ) -> Result<FetchedBucket> {
         let bucket = self.bucket();
         let leader = self.fetcher.connection.leader(self.fetcher.table(), bucket).await?;
-        self.fetcher.fetch(Want { leader, bucket, offset, max_bytes, projection, wait, alone }).await
+        self.fetcher
+            .fetch(Want { leader, bucket, offset, max_bytes, projection, wait, alone })
+            .await
     }
 
     /// Why a server may have sent no whole batch for an offset that the log is known to have.
@@ -163,7 +202,10 @@ impl Pump {
         let offset = self.position.offset();
         if watermark <= offset {
             // A new leader's watermark can lag behind the old one's for a moment.
-            Error::unavailable(format!("the log ends at {watermark}, though it had reached {}", self.watermark))
+            Error::unavailable(format!(
+                "the log ends at {watermark}, though it had reached {}",
+                self.watermark
+            ))
         } else if self.fetcher.table().definition.has_property("table.datalake.enabled", "true") {
             Error::unsupported(format!(
                 "the rows from offset {offset} on live only in the table's lake, which cannot be read \
@@ -191,15 +233,21 @@ impl Pump {
                 let storage = self.fetcher.connection.storage();
                 let mut segments = Segments::new(remote);
                 loop {
-                    let Some(piece) = segments.read(storage, witness.base, 64 << 10).await? else { break None };
-                    if let Some(batch) = piece.batches.into_iter().find(|batch| batch.end > witness.base) {
+                    let Some(piece) = segments.read(storage, witness.base, 64 << 10).await? else {
+                        break None;
+                    };
+                    if let Some(batch) =
+                        piece.batches.into_iter().find(|batch| batch.end > witness.base)
+                    {
                         break Some(batch);
                     }
                 }
             }
             None => batch::split(&mut answer.records.unwrap_or_default())?.into_iter().next(),
         };
-        let first = first.ok_or_else(|| Error::unavailable(format!("the log has no batch at offset {}", witness.base)))?;
+        let first = first.ok_or_else(|| {
+            Error::unavailable(format!("the log has no batch at offset {}", witness.base))
+        })?;
         Ok(first.witness() == witness)
     }
 
@@ -208,7 +256,12 @@ impl Pump {
         if let Some(witness) = self.witness {
             match self.holds(witness).await {
                 Ok(true) => {}
-                Ok(false) => return Err(cut_back(format_args!("offset {} holds other rows than when it was read", witness.base))),
+                Ok(false) => {
+                    return Err(cut_back(format_args!(
+                        "offset {} holds other rows than when it was read",
+                        witness.base
+                    )));
+                }
                 // It has expired, or the log is now too short, which the fetch will show.
                 Err(e) if e.kind() == ErrorKind::OffsetOutOfRange => {}
                 Err(e) => return Err(e),
@@ -241,14 +294,17 @@ impl Pump {
 
     /// Deals with a position outside the log. False if it is inside after all.
     async fn resolve_range(&mut self) -> Result<bool> {
-        let (connection, table, bucket) = (&self.fetcher.connection, self.fetcher.table(), self.bucket());
+        let (connection, table, bucket) =
+            (&self.fetcher.connection, self.fetcher.table(), self.bucket());
         let (earliest, latest) = futures::try_join!(
             connection.offset(table, bucket, OffsetKind::Earliest),
             connection.offset(table, bucket, OffsetKind::Latest),
         )?;
         let offset = self.position.offset();
         if offset > latest {
-            return Err(cut_back(format_args!("offset {offset} is beyond the end of the log, {latest}")));
+            return Err(cut_back(format_args!(
+                "offset {offset} is beyond the end of the log, {latest}"
+            )));
         }
         if offset >= earliest {
             return Ok(false);
@@ -258,7 +314,10 @@ impl Pump {
             Position::Time { millis, .. } => Position::Time { from: earliest, millis },
             _ if self.expiry == Expiry::Skip => {
                 let skipped = earliest.min(self.end.offset().unwrap_or(earliest)) - offset;
-                log::warn!("{}: skipped {skipped} offsets from {offset} on, which have expired", self.id);
+                log::warn!(
+                    "{}: skipped {skipped} offsets from {offset} on, which have expired",
+                    self.id
+                );
                 self.fetcher.metrics.add(Counter::Skipped, skipped as usize);
                 Position::Offset(earliest)
             }
@@ -278,7 +337,10 @@ impl Pump {
         let fetcher = Arc::clone(&self.fetcher);
         let Fetched { batches, projection, file } = fetched;
         if let (End::Time(millis), true) = (self.end, batches.is_empty()) {
-            let found = fetcher.connection.try_offsets(fetcher.table(), &[self.bucket()], OffsetKind::At(millis)).await?;
+            let found = fetcher
+                .connection
+                .try_offsets(fetcher.table(), &[self.bucket()], OffsetKind::At(millis))
+                .await?;
             self.end = found[0].map_or(self.end, End::FutureOffset);
         }
         let (count, bytes) = (batches.len(), batches.iter().map(Batch::size).sum::<usize>());
@@ -308,17 +370,28 @@ impl Pump {
                 continue;
             }
             if schema_id.replace(batch.schema_id) != Some(batch.schema_id) {
-                if let Err(error) = fetcher.schemas.load(&fetcher.connection, batch.schema_id).await {
-                    return Err(batch.verify().err().filter(|_| projection.is_none()).unwrap_or(error));
+                if let Err(error) = fetcher.schemas.load(&fetcher.connection, batch.schema_id).await
+                {
+                    return Err(batch
+                        .verify()
+                        .err()
+                        .filter(|_| projection.is_none())
+                        .unwrap_or(error));
                 }
                 let width = fetcher.schemas.types(batch.schema_id)?.len();
-                narrow |= fetcher.projection.as_ref().is_some_and(|columns| columns.iter().any(|c| *c >= width));
+                narrow |= fetcher
+                    .projection
+                    .as_ref()
+                    .is_some_and(|columns| columns.iter().any(|c| *c >= width));
             }
             let end = batch.end.min(self.end.offset().unwrap_or(i64::MAX));
             self.position = Position::Offset(end);
             self.witness = Some(batch.witness());
             match runs.last_mut() {
-                Some(run) if end - run.offsets.start <= fetcher.batch_rows as i64 && run_bytes < MAX_RUN_BYTES => {
+                Some(run)
+                    if end - run.offsets.start <= fetcher.batch_rows as i64
+                        && run_bytes < MAX_RUN_BYTES =>
+                {
                     run_bytes += batch.size();
                     run.offsets.end = end;
                     run.batches.push(batch);
@@ -349,6 +422,7 @@ impl Pump {
 }
 
 fn cut_back(what: std::fmt::Arguments<'_>) -> Error {
-    let message = format!("{what}. If the log once reached that far, its server has lost rows in a crash.");
+    let message =
+        format!("{what}. If the log once reached that far, its server has lost rows in a crash.");
     Error::new(ErrorKind::OffsetOutOfRange, message)
 }

@@ -37,13 +37,16 @@ impl Run {
 
     fn open(&self, columns: &[usize]) -> Result<Records<'_>> {
         let format = self.schemas.table.log_format()?;
-        let mut records = Records { run: self, parts: Vec::new(), places: Vec::new(), decoded: None, rows: 0 };
-        let mut values = format.map(|format| Values::new(Arc::clone(&self.schemas), format, columns.to_vec()));
+        let mut records =
+            Records { run: self, parts: Vec::new(), places: Vec::new(), decoded: None, rows: 0 };
+        let mut values =
+            format.map(|format| Values::new(Arc::clone(&self.schemas), format, columns.to_vec()));
         for batch in &self.batches {
             if self.projection.is_none() {
                 batch.verify()?;
             }
-            let index = |offset: i64| usize::try_from(offset - batch.base).unwrap_or(0).min(batch.count);
+            let index =
+                |offset: i64| usize::try_from(offset - batch.base).unwrap_or(0).min(batch.count);
             let rows = index(self.offsets.start)..index(self.offsets.end);
             if rows.is_empty() {
                 continue;
@@ -51,7 +54,9 @@ impl Run {
             records.rows += rows.len();
             let part = match &mut values {
                 Some(values) => Part::of_rows(batch, rows, values),
-                None => records.places_of(batch.schema_id).and_then(|places| Part::of_arrow(batch, rows, places)),
+                None => records
+                    .places_of(batch.schema_id)
+                    .and_then(|places| Part::of_arrow(batch, rows, places)),
             };
             records.parts.push(part.map_err(|e| batch.blame(e))?);
         }
@@ -109,8 +114,11 @@ impl<'a> Part<'a> {
         let mut data = &batch.records[..];
         let mut changes = Vec::new();
         for index in 0..rows.end {
-            let record = data.try_get_u32_le().ok().and_then(|length| data.split_off(..length as usize));
-            let (change, row) = record.and_then(<[u8]>::split_first).ok_or_else(|| Error::corrupt("a record overruns it"))?;
+            let record =
+                data.try_get_u32_le().ok().and_then(|length| data.split_off(..length as usize));
+            let (change, row) = record
+                .and_then(<[u8]>::split_first)
+                .ok_or_else(|| Error::corrupt("a record overruns it"))?;
             changes.push(change & 0x0f);
             if index >= rows.start {
                 values.push(batch.schema_id, row)?;
@@ -137,7 +145,8 @@ impl Records<'_> {
         }
         let mut places = Places { columns: Vec::new(), end: Place::default() };
         for (column, data_type) in self.run.schemas.types(schema_id)?.iter().enumerate() {
-            let held = self.run.projection.as_ref().is_none_or(|projection| projection.contains(&column));
+            let held =
+                self.run.projection.as_ref().is_none_or(|projection| projection.contains(&column));
             places.columns.push(held.then_some(places.end));
             if held {
                 places.end = places.end.after(&type_mapper::to_arrow(data_type));
@@ -156,8 +165,14 @@ impl Records<'_> {
         let data_type = self.run.schemas.table.schema.field(column).data_type();
         let decode = |part: &Part<'_>| match &part.message {
             Some((message, places)) if let Some(Some(place)) = places.columns.get(column) => {
-                let array = message.column(*place, data_type).map_err(|e| self.run.located(part.batch.blame(e)))?;
-                Ok(if part.rows.len() == array.len() { array } else { array.slice(part.rows.start, part.rows.len()) })
+                let array = message
+                    .column(*place, data_type)
+                    .map_err(|e| self.run.located(part.batch.blame(e)))?;
+                Ok(if part.rows.len() == array.len() {
+                    array
+                } else {
+                    array.slice(part.rows.start, part.rows.len())
+                })
             }
             _ => Ok(new_null_array(data_type, part.rows.len())),
         };
@@ -166,7 +181,9 @@ impl Records<'_> {
             [only] => decode(only),
             parts => {
                 let arrays = parts.iter().map(decode).collect::<Result<Vec<_>>>()?;
-                Ok(arrow::compute::concat(&arrays.iter().map(AsRef::as_ref).collect::<Vec<&dyn Array>>())?)
+                Ok(arrow::compute::concat(
+                    &arrays.iter().map(AsRef::as_ref).collect::<Vec<&dyn Array>>(),
+                )?)
             }
         }
     }
@@ -184,7 +201,11 @@ impl Records<'_> {
                     Some(2) => RowKind::UpdateBefore,
                     Some(3) => RowKind::UpdateAfter,
                     Some(4) => RowKind::Delete,
-                    Some(other) => return Err(part.batch.damaged(format_args!("change type {other} is unknown"))),
+                    Some(other) => {
+                        return Err(part
+                            .batch
+                            .damaged(format_args!("change type {other} is unknown")));
+                    }
                 });
             }
         }
@@ -192,7 +213,10 @@ impl Records<'_> {
     }
 
     pub(in crate::fluss) fn offsets(&self) -> Vec<i64> {
-        self.parts.iter().flat_map(|part| part.rows.clone().map(|row| part.batch.base + row as i64)).collect()
+        self.parts
+            .iter()
+            .flat_map(|part| part.rows.clone().map(|row| part.batch.base + row as i64))
+            .collect()
     }
 
     /// Each record's commit time, in milliseconds since 1970.

@@ -25,16 +25,23 @@ pub(super) struct Piece {
 
 impl Segments {
     pub(super) fn new(log: RemoteLog) -> Self {
-        let position = log.first_position.and_then(|position| u64::try_from(position).ok()).unwrap_or(0);
+        let position =
+            log.first_position.and_then(|position| u64::try_from(position).ok()).unwrap_or(0);
         Self { directory: log.directory, queue: log.segments.into(), file: None, position }
     }
 
     /// The next whole batches, about `size` bytes of them, or `None` if no segment holds `offset`.
-    pub(super) async fn read(&mut self, storage: &Storage, offset: i64, size: usize) -> Result<Option<Piece>> {
+    pub(super) async fn read(
+        &mut self,
+        storage: &Storage,
+        offset: i64,
+        size: usize,
+    ) -> Result<Option<Piece>> {
         while self.queue.pop_front_if(|segment| segment.end_offset <= offset).is_some() {
             (self.file, self.position) = (None, 0);
         }
-        let Some(segment) = self.queue.front().filter(|segment| segment.start_offset <= offset) else {
+        let Some(segment) = self.queue.front().filter(|segment| segment.start_offset <= offset)
+        else {
             return Ok(None);
         };
         let path = format!("{}/{}/{:020}.log", self.directory, segment.id, segment.start_offset);
@@ -42,11 +49,14 @@ impl Segments {
             Some(file) => file,
             slot => slot.insert(storage.open(&path).await?),
         };
-        let cut = || Error::corrupt(format!("{path}: the segment is cut short before offset {offset}"));
-        let left = file.len().checked_sub(self.position).filter(|left| *left > 0).ok_or_else(cut)?;
+        let cut =
+            || Error::corrupt(format!("{path}: the segment is cut short before offset {offset}"));
+        let left =
+            file.len().checked_sub(self.position).filter(|left| *left > 0).ok_or_else(cut)?;
         let mut data = file.read(self.position..self.position + left.min(size as u64)).await?;
         let mut bytes = data.len();
-        let first = batch::announced_size(&data).filter(|first| *first as u64 <= left).ok_or_else(cut)?;
+        let first =
+            batch::announced_size(&data).filter(|first| *first as u64 <= left).ok_or_else(cut)?;
         if first > data.len() {
             data = file.read(self.position..self.position + first as u64).await?;
             bytes += first;

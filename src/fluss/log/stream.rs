@@ -25,9 +25,19 @@ enum State {
 }
 
 impl LogStream {
-    pub(in crate::fluss) fn new(fetcher: &Arc<Fetcher>, id: &Arc<SplitId>, from: Position, to: End, expiry: Expiry) -> Self {
+    pub(in crate::fluss) fn new(
+        fetcher: &Arc<Fetcher>,
+        id: &Arc<SplitId>,
+        from: Position,
+        to: End,
+        expiry: Expiry,
+    ) -> Self {
         let pump = Pump::new(Arc::clone(fetcher), Arc::clone(id), from, to, expiry);
-        Self { watermark: pump.watermark, state: State::Idle(Box::new(pump)), ready: VecDeque::new() }
+        Self {
+            watermark: pump.watermark,
+            state: State::Idle(Box::new(pump)),
+            ready: VecDeque::new(),
+        }
     }
 
     /// Keeps the first fetch small, for a reader that will probably stop after `rows` rows.
@@ -52,7 +62,10 @@ impl LogStream {
     }
 
     /// The next run, or `None` at the end. `worth_fetching` is asked before each prefetch.
-    pub(in crate::fluss) async fn next(&mut self, worth_fetching: impl Fn(i64) -> bool) -> Result<Option<Run>> {
+    pub(in crate::fluss) async fn next(
+        &mut self,
+        worth_fetching: impl Fn(i64) -> bool,
+    ) -> Result<Option<Run>> {
         loop {
             if let Some(run) = self.next_if_ready(&worth_fetching) {
                 return Ok(Some(run));
@@ -70,7 +83,10 @@ impl LogStream {
     }
 
     /// The next run, if that takes no waiting.
-    pub(in crate::fluss) fn next_if_ready(&mut self, worth_fetching: impl Fn(i64) -> bool) -> Option<Run> {
+    pub(in crate::fluss) fn next_if_ready(
+        &mut self,
+        worth_fetching: impl Fn(i64) -> bool,
+    ) -> Option<Run> {
         if self.ready.is_empty()
             && let State::Fetching(task) = &mut self.state
             && let Some(outcome) = task.now_or_never()
@@ -83,7 +99,10 @@ impl LogStream {
             && worth_fetching(pump.position.offset())
         {
             let budget = &pump.fetcher.budget;
-            if let Some(permit) = pump.next_size().map_or_else(|| Some(budget.empty_permit()), |size| budget.try_acquire(size)) {
+            if let Some(permit) = pump
+                .next_size()
+                .map_or_else(|| Some(budget.empty_permit()), |size| budget.try_acquire(size))
+            {
                 self.start(Some(permit));
             }
         }

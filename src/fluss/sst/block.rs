@@ -66,11 +66,7 @@ impl<'a> Entry<'a> {
     #[inline]
     pub(super) fn take(input: &mut &'a [u8]) -> Option<Self> {
         let (shared, suffix, value) = (length(input)?, length(input)?, length(input)?);
-        Some(Self {
-            shared,
-            suffix: take(input, suffix)?,
-            value: take(input, value)?,
-        })
+        Some(Self { shared, suffix: take(input, suffix)?, value: take(input, value)? })
     }
 }
 
@@ -90,11 +86,7 @@ pub(super) fn entries(block: &[u8]) -> Option<&[u8]> {
     let footer = u32::from_le_bytes(*footer);
     if footer & HASH_INDEX != 0 {
         let (front, buckets) = rest.split_last_chunk::<2>()?;
-        rest = front.get(
-            ..front
-                .len()
-                .checked_sub(u16::from_le_bytes(*buckets).into())?,
-        )?;
+        rest = front.get(..front.len().checked_sub(u16::from_le_bytes(*buckets).into())?)?;
     }
     let restarts = usize::try_from(footer & !HASH_INDEX).ok()?.checked_mul(4)?;
     rest.get(..rest.len().checked_sub(restarts)?)
@@ -120,9 +112,7 @@ pub(super) fn pairs(block: &[u8]) -> Option<Vec<(Vec<u8>, &[u8])>> {
 pub(super) fn verify(stored: &[u8]) -> Result<(u8, &[u8])> {
     let cut = || damaged("a block is cut short");
     let (covered, expected) = stored.split_last_chunk::<4>().ok_or_else(cut)?;
-    let masked = crc_fast::crc32_iscsi(covered)
-        .rotate_right(15)
-        .wrapping_add(0xa282_ead8);
+    let masked = crc_fast::crc32_iscsi(covered).rotate_right(15).wrapping_add(0xa282_ead8);
     if masked != u32::from_le_bytes(*expected) {
         return Err(damaged("a block does not match its checksum"));
     }
@@ -155,19 +145,11 @@ impl Unpacker {
             }
             1 => {
                 block.resize(size(32)?, 0);
-                (
-                    block.len(),
-                    snap::raw::Decoder::new()
-                        .decompress(body, block)
-                        .map_err(damaged)?,
-                )
+                (block.len(), snap::raw::Decoder::new().decompress(body, block).map_err(damaged)?)
             }
             4 | 5 => {
                 block.resize(size(256)?, 0);
-                (
-                    block.len(),
-                    lz4_flex::block::decompress_into(packed, block).map_err(damaged)?,
-                )
+                (block.len(), lz4_flex::block::decompress_into(packed, block).map_err(damaged)?)
             }
             7 | 0x40 => {
                 let size = size(1 << 15)?;
@@ -177,10 +159,7 @@ impl Unpacker {
                     Some(zstd) => zstd,
                     none => none.insert(zstd::bulk::Decompressor::new().map_err(Error::other)?),
                 };
-                (
-                    size,
-                    zstd.decompress_to_buffer(packed, block).map_err(damaged)?,
-                )
+                (size, zstd.decompress_to_buffer(packed, block).map_err(damaged)?)
             }
             2 => return Err(refused("zlib compression")),
             3 => return Err(refused("bzip2 compression")),

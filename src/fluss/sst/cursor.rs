@@ -73,17 +73,13 @@ impl Cursor {
 
     #[inline]
     pub(super) fn key(&self) -> &[u8] {
-        self.key
-            .split_last_chunk::<TAG>()
-            .map_or(&[], |(key, _)| key)
+        self.key.split_last_chunk::<TAG>().map_or(&[], |(key, _)| key)
     }
 
     /// The current value, or `None` at a tombstone.
     #[inline]
     pub(super) fn value(&self) -> Option<&[u8]> {
-        self.block
-            .get(self.value.clone())
-            .filter(|_| self.tag as u8 == PUT)
+        self.block.get(self.value.clone()).filter(|_| self.tag as u8 == PUT)
     }
 
     fn sequence(&self) -> u64 {
@@ -114,11 +110,7 @@ impl Cursor {
     #[inline]
     fn next_entry(&mut self) -> Option<bool> {
         let mut input = self.block.get(self.rest.clone())?;
-        let Entry {
-            shared,
-            suffix,
-            value,
-        } = Entry::take(&mut input)?;
+        let Entry { shared, suffix, value } = Entry::take(&mut input)?;
         let same_length = shared.checked_add(suffix.len())? == self.key.len();
         let old = self.key().get(shared..).unwrap_or_default();
         let repeated = same_length && old.iter().zip(suffix).all(|(old, new)| old == new);
@@ -137,15 +129,10 @@ impl Cursor {
             return match self.ahead {
                 Some(_) => Ok(Step::NeedsRead),
                 None if seen == stated => Ok(Step::End),
-                None => Err(damaged(format!(
-                    "it holds {seen} entries instead of {stated}"
-                ))),
+                None => Err(damaged(format!("it holds {seen} entries instead of {stated}"))),
             };
         };
-        unpacker.unpack(
-            table::within(&self.read, self.read_start, place)?,
-            &mut self.block,
-        )?;
+        unpacker.unpack(table::within(&self.read, self.read_start, place)?, &mut self.block)?;
         let entries = block::entries(&self.block).ok_or_else(|| damaged("a block is malformed"))?;
         self.rest = 0..entries.len();
         Ok(Step::Entry)
@@ -167,17 +154,11 @@ impl Cursor {
         let places = self.places.get(from..).unwrap_or_default();
         self.ahead = places.first().map(|first| {
             let start = first.start;
-            let count = places
-                .partition_point(|place| place.end - start <= self.read_size)
-                .max(1);
+            let count = places.partition_point(|place| place.end - start <= self.read_size).max(1);
             let end = places.get(count - 1).unwrap_or(first).end;
             let file = self.table.file.clone();
             let task = runtime::spawn(async move { file.read(start..end).await });
-            ReadAhead {
-                start,
-                blocks: from..from + count,
-                task,
-            }
+            ReadAhead { start, blocks: from..from + count, task }
         });
     }
 }
@@ -185,10 +166,7 @@ impl Cursor {
 /// The greatest cursor is the one to read next: the lowest key, then the newest version.
 impl Ord for Cursor {
     fn cmp(&self, other: &Self) -> Ordering {
-        other
-            .key()
-            .cmp(self.key())
-            .then_with(|| self.sequence().cmp(&other.sequence()))
+        other.key().cmp(self.key()).then_with(|| self.sequence().cmp(&other.sequence()))
     }
 }
 

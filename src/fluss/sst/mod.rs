@@ -53,10 +53,8 @@ impl SnapshotEntries {
     /// Opens the `.sst` files of one snapshot, given in any order.
     pub(crate) async fn open(files: Vec<RemoteFile>) -> Result<Self> {
         let opens: Vec<_> = files.into_iter().map(Table::open).collect();
-        let tables: Vec<Option<Table>> = stream::iter(opens)
-            .buffered(CONCURRENT_OPENS)
-            .try_collect()
-            .await?;
+        let tables: Vec<Option<Table>> =
+            stream::iter(opens).buffered(CONCURRENT_OPENS).try_collect().await?;
         Self::new(tables.into_iter().flatten().collect())
     }
 
@@ -67,17 +65,12 @@ impl SnapshotEntries {
         let read_size = (READ_BUDGET / 2 / open_files as u64).clamp(SMALLEST_READ, LARGEST_READ);
         let cost = |table: &Table| {
             let reads = read_size.max(table.largest_block).saturating_mul(2);
-            reads
-                .min(table.file.len())
-                .saturating_add(table.working_memory)
+            reads.min(table.file.len()).saturating_add(table.working_memory)
         };
         let mut costs: Vec<u64> = tables.iter().map(cost).collect();
         costs.sort_unstable();
-        let memory = costs
-            .into_iter()
-            .rev()
-            .take(open_files)
-            .fold(ZSTD_CONTEXT, u64::saturating_add);
+        let memory =
+            costs.into_iter().rev().take(open_files).fold(ZSTD_CONTEXT, u64::saturating_add);
         tables.reverse();
         Ok(Self {
             waiting: tables,
@@ -160,9 +153,7 @@ impl SnapshotEntries {
             let rival = self.ready.peek().map(|rival| rival.key());
             let mut shadowed = self.settled.as_deref() == Some(cursor.key());
             if !shadowed && rival == Some(cursor.key()) {
-                cursor
-                    .key()
-                    .clone_into(self.settled.get_or_insert_default());
+                cursor.key().clone_into(self.settled.get_or_insert_default());
             }
             // Below this key no other file has a say.
             let bound = rival.into_iter().chain(unopened).min();
@@ -211,9 +202,7 @@ fn deepest_overlap(tables: &[Table]) -> Result<usize> {
         spanning.push(table);
         deepest = deepest.max(spanning.len());
         if spanning.len() > 1
-            && let Some(table) = spanning
-                .iter()
-                .find(|table| table.global_sequence == Some(0))
+            && let Some(table) = spanning.iter().find(|table| table.global_sequence == Some(0))
         {
             let error = refused("a sequence number that only RocksDB's manifest may hold");
             return Err(error.context(table.file.path()));

@@ -49,36 +49,23 @@ impl Table {
         let properties = reader.named(find_properties(&metaindex))?;
         let properties = reader.stored(properties).await?;
         let properties = reader.named(Properties::parse(&properties, root))?;
-        let Properties {
-            entries,
-            raw_size,
-            global_sequence,
-            index,
-        } = properties;
+        let Properties { entries, raw_size, global_sequence, index } = properties;
         if entries == 0 {
             return Ok(None);
         }
 
-        let Blocks {
-            places,
-            mut last_key,
-            index_size,
-        } = index.load(&reader).await?;
+        let Blocks { places, mut last_key, index_size } = index.load(&reader).await?;
         if !index.user_keys {
             last_key.truncate(last_key.len().saturating_sub(TAG));
         }
-        let first = reader
-            .block(places.first().cloned().unwrap_or_default())
-            .await?;
+        let first = reader.block(places.first().cloned().unwrap_or_default()).await?;
         let first_key = first_key(&first).ok_or_else(|| damaged("its first block has no key"));
         let first_key = reader.named(first_key)?.to_vec();
 
         let sizes = || places.iter().map(|place| place.end - place.start);
         let largest_block = sizes().max().unwrap_or(0);
         // Unpacked sizes are not recorded: allow for twice the file's average ratio.
-        let ratio = raw_size
-            .div_ceil(sizes().sum::<u64>().max(1))
-            .clamp(1, 1 << 15);
+        let ratio = raw_size.div_ceil(sizes().sum::<u64>().max(1)).clamp(1, 1 << 15);
         let unpacked = largest_block.saturating_mul(2 * ratio);
         let working_memory =
             unpacked.saturating_add(2 * (index_size + size_of_val(places.as_slice()) as u64));
@@ -96,11 +83,7 @@ impl Table {
 
     /// The places of the data blocks: ascending, apart, and within the file.
     pub(super) async fn data_blocks(&self) -> Result<Vec<Range<u64>>> {
-        let reader = Reader {
-            file: self.file.clone(),
-            start: 0,
-            tail: Bytes::new(),
-        };
+        let reader = Reader { file: self.file.clone(), start: 0, tail: Bytes::new() };
         Ok(self.index.load(&reader).await?.places)
     }
 }
@@ -144,9 +127,7 @@ impl Reader {
 /// The bytes of the block at `place`, out of a read that began at `start`.
 pub(super) fn within<'a>(read: &'a [u8], start: u64, place: &Range<u64>) -> Result<&'a [u8]> {
     let at = |offset: u64| usize::try_from(offset.checked_sub(start)?).ok();
-    let bytes = at(place.start)
-        .zip(at(place.end))
-        .and_then(|(from, to)| read.get(from..to));
+    let bytes = at(place.start).zip(at(place.end)).and_then(|(from, to)| read.get(from..to));
     bytes.ok_or_else(|| damaged("its blocks are out of order"))
 }
 
@@ -164,9 +145,7 @@ fn footer(tail: &[u8]) -> Result<(Range<u64>, Range<u64>)> {
         _ => return Err(missing()),
     }
     match *checksum {
-        1 => block::handle(&mut handles)
-            .zip(block::handle(&mut handles))
-            .ok_or_else(missing),
+        1 => block::handle(&mut handles).zip(block::handle(&mut handles)).ok_or_else(missing),
         0 => Err(refused("blocks without checksums")),
         2 => Err(refused("xxHash checksums")),
         3 => Err(refused("xxHash64 checksums")),
@@ -199,31 +178,18 @@ impl Properties {
     /// Parses the stored block, which RocksDB never compresses.
     fn parse(stored: &[u8], root: Range<u64>) -> Result<Self> {
         let malformed = || damaged("its properties cannot be parsed");
-        let body = stored
-            .len()
-            .checked_sub(TRAILER as usize)
-            .and_then(|len| stored.get(..len));
+        let body = stored.len().checked_sub(TRAILER as usize).and_then(|len| stored.get(..len));
         let pairs = body.and_then(block::pairs).ok_or_else(malformed)?;
-        let get = |name: &str| {
-            pairs
-                .iter()
-                .find(|pair| pair.0 == name.as_bytes())
-                .map(|p| p.1)
-        };
+        let get = |name: &str| pairs.iter().find(|pair| pair.0 == name.as_bytes()).map(|p| p.1);
         let number = |name: &str| get(name).and_then(|mut value| block::varint(&mut value));
 
         // Ingestion writes the sequence number over zeros and leaves the checksum as it was.
         let mut original = stored.to_vec();
         let mut global_sequence = None;
         if let Some(value) = get(GLOBAL_SEQUENCE) {
-            global_sequence = Some(u64::from_le_bytes(
-                value.try_into().map_err(|_| malformed())?,
-            ));
+            global_sequence = Some(u64::from_le_bytes(value.try_into().map_err(|_| malformed())?));
             let at = value.as_ptr().addr() - stored.as_ptr().addr();
-            original
-                .get_mut(at..at + value.len())
-                .ok_or_else(malformed)?
-                .fill(0);
+            original.get_mut(at..at + value.len()).ok_or_else(malformed)?.fill(0);
         } else if get("rocksdb.external_sst_file.version").is_some() {
             global_sequence = Some(0);
         }
@@ -231,10 +197,7 @@ impl Properties {
 
         let comparator = get("rocksdb.comparator").ok_or_else(malformed)?;
         if comparator != b"leveldb.BytewiseComparator" {
-            return Err(refused(format!(
-                "the key order '{}'",
-                comparator.escape_ascii()
-            )));
+            return Err(refused(format!("the key order '{}'", comparator.escape_ascii())));
         }
         if number("rocksdb.merge.operands").is_some_and(|count| count > 0) {
             return Err(refused("merge operands"));
@@ -288,10 +251,7 @@ impl Index {
             let listed = self.list(block, reader.file.len(), blocks);
             listed.ok_or_else(|| damaged("its index cannot be parsed"))
         };
-        let mut blocks = Blocks {
-            index_size: block.len() as u64,
-            ..Blocks::default()
-        };
+        let mut blocks = Blocks { index_size: block.len() as u64, ..Blocks::default() };
         reader.named(list(&block, &mut blocks))?;
         if self.partitioned {
             let partitions = std::mem::take(&mut blocks.places);
@@ -315,11 +275,7 @@ impl Index {
             let previous = blocks.places.last().cloned().unwrap_or_default();
             let place = if self.deltas {
                 let (shared, suffix) = (block::length(&mut input)?, block::length(&mut input)?);
-                block::next_key(
-                    &mut blocks.last_key,
-                    shared,
-                    block::take(&mut input, suffix)?,
-                )?;
+                block::next_key(&mut blocks.last_key, shared, block::take(&mut input, suffix)?)?;
                 let place = if shared == 0 {
                     block::handle(&mut input)?
                 } else {

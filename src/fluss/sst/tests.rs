@@ -9,20 +9,11 @@ use crate::fluss::storage::Storage;
 
 type Rows = Vec<(Vec<u8>, Vec<u8>)>;
 
-const FORMATS: [&str; 6] = [
-    "raw-v2",
-    "snappy-v3",
-    "lz4-delta-v4",
-    "lz4hc-hash",
-    "zstd-partitioned",
-    "first-key",
-];
+const FORMATS: [&str; 6] =
+    ["raw-v2", "snappy-v3", "lz4-delta-v4", "lz4hc-hash", "zstd-partitioned", "first-key"];
 
 fn fixture(name: &str) -> String {
-    format!(
-        "{}/tests/fixtures/sst/{name}.sst",
-        env!("CARGO_MANIFEST_DIR")
-    )
+    format!("{}/tests/fixtures/sst/{name}.sst", env!("CARGO_MANIFEST_DIR"))
 }
 
 async fn read(paths: &[String], limit: usize, read_size: u64) -> Result<Rows> {
@@ -48,12 +39,7 @@ async fn read(paths: &[String], limit: usize, read_size: u64) -> Result<Rows> {
 }
 
 fn plain_rows() -> Rows {
-    let row = |i| {
-        (
-            format!("key{i:04}").into(),
-            format!("old-{i}-padding-padding").into(),
-        )
-    };
+    let row = |i| (format!("key{i:04}").into(), format!("old-{i}-padding-padding").into());
     (0..200).map(row).collect()
 }
 
@@ -71,9 +57,7 @@ async fn every_format_gives_the_rows_that_were_loaded() {
 async fn overlapping_files_merge_as_in_rocksdb() {
     let dump = include_str!("../../../tests/fixtures/sst/layers.txt");
     let pairs = dump.lines().map(|line| line.split_once(" ==> ").unwrap());
-    let expected: Rows = pairs
-        .map(|(key, value)| (key.into(), value.into()))
-        .collect();
+    let expected: Rows = pairs.map(|(key, value)| (key.into(), value.into())).collect();
     let mut paths = ["compacted", "updates", "deletes", "far", "ingested"]
         .map(|name| fixture(&format!("layer-{name}")));
     for (limit, read_size) in [(1, 1), (2, 700), (7, 1), (1000, 1), (1000, LARGEST_READ)] {
@@ -86,15 +70,9 @@ async fn overlapping_files_merge_as_in_rocksdb() {
 async fn fluss_snapshot_gives_the_latest_row_of_each_key() {
     let row = |id: u8| {
         let name = if id.is_multiple_of(3) { b"new" } else { b"old" };
-        (
-            vec![id],
-            [[1, 0, 0, id, 3].as_slice(), name.as_slice()].concat(),
-        )
+        (vec![id], [[1, 0, 0, id, 3].as_slice(), name.as_slice()].concat())
     };
-    let expected: Rows = (0..100_u8)
-        .filter(|id| !id.is_multiple_of(5))
-        .map(row)
-        .collect();
+    let expected: Rows = (0..100_u8).filter(|id| !id.is_multiple_of(5)).map(row).collect();
     let paths = [fixture("fluss-1"), fixture("fluss-2")];
     assert_eq!(read(&paths, 1000, LARGEST_READ).await.unwrap(), expected);
 }
@@ -112,14 +90,9 @@ async fn features_that_could_be_misread_are_refused_by_name() {
         ("refused-range", "range tombstones"),
         ("refused-unnumbered", "manifest"),
     ] {
-        let error = read(&[fixture(name), fixture("raw-v2")], 64, 1)
-            .await
-            .unwrap_err();
+        let error = read(&[fixture(name), fixture("raw-v2")], 64, 1).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Unsupported, "{error}");
-        assert!(
-            error.to_string().contains(cause) && error.to_string().contains(name),
-            "{error}"
-        );
+        assert!(error.to_string().contains(cause) && error.to_string().contains(name), "{error}");
     }
 }
 

@@ -83,10 +83,18 @@ impl Drop for Waiting<'_> {
 
 impl Channel {
     /// Connects, learns the server's versions and authenticates. The caller sets the deadline.
-    pub(super) async fn open(address: &str, options: &ClientOptions, epoch: Arc<Epoch>) -> Result<Self> {
+    pub(super) async fn open(
+        address: &str,
+        options: &ClientOptions,
+        epoch: Arc<Epoch>,
+    ) -> Result<Self> {
         let credentials = options.credentials()?;
         let target = address.to_owned();
-        let socket = runtime::run(async move { TcpStream::connect(target).await.map_err(Error::unavailable) }).await?;
+        let socket =
+            runtime::run(
+                async move { TcpStream::connect(target).await.map_err(Error::unavailable) },
+            )
+            .await?;
         socket.set_nodelay(true).map_err(Error::unavailable)?;
 
         let (outgoing, queued) = mpsc::unbounded_channel();
@@ -95,16 +103,26 @@ impl Channel {
         let versions = HashMap::from([(ApiVersions::KEY, 0)]);
         let mut channel = Self { outgoing, calls, versions, _socket };
 
-        let hello = ApiVersions { software: options.client_id.clone(), version: env!("CARGO_PKG_VERSION").to_owned() };
+        let hello = ApiVersions {
+            software: options.client_id.clone(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+        };
         let apis = channel.call(&hello, options.connect_timeout).await?.apis;
-        channel.versions.extend(apis.iter().filter_map(|api| Some((i16::try_from(api.key).ok()?, i16::try_from(api.max).ok()?))));
+        channel.versions.extend(
+            apis.iter().filter_map(|api| {
+                Some((i16::try_from(api.key).ok()?, i16::try_from(api.max).ok()?))
+            }),
+        );
 
         if let Some((user, password)) = credentials {
             let token = format!("\0{user}\0{}", password.0).into();
             let login = Authenticate { protocol: "PLAIN".to_owned(), token };
             channel.call(&login, options.connect_timeout).await.map_err(|e| match e.kind() {
                 ErrorKind::Unavailable => e,
-                _ => Error::new(ErrorKind::Denied, format!("authentication of user '{user}' failed: {e}")),
+                _ => Error::new(
+                    ErrorKind::Denied,
+                    format!("authentication of user '{user}' failed: {e}"),
+                ),
             })?;
         }
         Ok(channel)
@@ -116,12 +134,21 @@ impl Channel {
 
     /// Sends `request` and waits for its answer. A server that takes longer than `deadline` may
     /// have stalled, so the channel is closed and the next request opens a new one.
-    pub(super) async fn call<R: Request>(&self, request: &R, deadline: Duration) -> Result<R::Response> {
+    pub(super) async fn call<R: Request>(
+        &self,
+        request: &R,
+        deadline: Duration,
+    ) -> Result<R::Response> {
         let version = self.versions.get(&R::KEY).ok_or_else(|| {
-            Error::unsupported(format!("this server lacks {}, which needs Fluss {} or later", R::NAME, R::SINCE))
+            Error::unsupported(format!(
+                "this server lacks {}, which needs Fluss {} or later",
+                R::NAME,
+                R::SINCE
+            ))
         })?;
         let length = request.encoded_len() + 8;
-        let prefix = i32::try_from(length).map_err(|_| Error::invalid("a request exceeds 2 GiB"))?;
+        let prefix =
+            i32::try_from(length).map_err(|_| Error::invalid("a request exceeds 2 GiB"))?;
 
         let (send, answer) = oneshot::channel();
         let waiting = {
@@ -149,12 +176,17 @@ impl Channel {
             return Err(error);
         };
         let body = answer.map_err(|_| Error::unavailable("the connection was closed"))??;
-        R::Response::decode(body).map_err(|e| Error::corrupt(format!("the answer to {} is malformed: {e}", R::NAME)))
+        R::Response::decode(body)
+            .map_err(|e| Error::corrupt(format!("the answer to {} is malformed: {e}", R::NAME)))
     }
 }
 
 /// Moves frames both ways until the socket fails, then fails every waiting call.
-async fn serve(mut socket: TcpStream, mut queued: mpsc::UnboundedReceiver<Vec<u8>>, calls: Arc<Mutex<Calls>>) -> Result<()> {
+async fn serve(
+    mut socket: TcpStream,
+    mut queued: mpsc::UnboundedReceiver<Vec<u8>>,
+    calls: Arc<Mutex<Calls>>,
+) -> Result<()> {
     let (reader, mut writer) = socket.split();
     let write = async {
         while let Some(frame) = queued.recv().await {
@@ -174,7 +206,9 @@ async fn serve(mut socket: TcpStream, mut queued: mpsc::UnboundedReceiver<Vec<u8
         }
     };
     let ended: Result<()> = tokio::select! { ended = write => ended, ended = read => ended };
-    calls.lock().close(ended.err().unwrap_or_else(|| Error::unavailable("the connection was closed")));
+    calls
+        .lock()
+        .close(ended.err().unwrap_or_else(|| Error::unavailable("the connection was closed")));
     Ok(())
 }
 

@@ -43,7 +43,9 @@ fn server_error(code: i32, message: Option<&str>) -> Error {
         6 | 8 | 42 => ErrorKind::AlreadyExists,
         // A leader, replica or coordinator is missing or busy for now.
         1 | 10..=12 | 21 | 23..=29 | 44 | 51 | 65 | 69 | 72 | 73 => ErrorKind::Unavailable,
-        5 | 13 | 15..=18 | 20 | 34 | 35 | 37..=40 | 43 | 45 | 49 | 56 | 57 => ErrorKind::InvalidInput,
+        5 | 13 | 15..=18 | 20 | 34 | 35 | 37..=40 | 43 | 45 | 49 | 56 | 57 => {
+            ErrorKind::InvalidInput
+        }
         2 => ErrorKind::Unsupported,
         3 | 14 => ErrorKind::Corrupt,
         19 => ErrorKind::OffsetOutOfRange,
@@ -51,7 +53,8 @@ fn server_error(code: i32, message: Option<&str>) -> Error {
         _ => ErrorKind::Other,
     };
     let message = message.and_then(without_stack_trace);
-    Error::new(kind, message.unwrap_or_else(|| format!("the server answered with error {code}"))).with_code(code)
+    Error::new(kind, message.unwrap_or_else(|| format!("the server answered with error {code}")))
+        .with_code(code)
 }
 
 /// The words of a Java exception, and of its root cause, without class names and frames.

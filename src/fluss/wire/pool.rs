@@ -65,12 +65,21 @@ impl Pool {
     }
 
     /// Sends a request that the server may hold for `wait` before it answers.
-    pub(crate) async fn poll<R: Request>(&self, request: &R, wait: Duration) -> Result<R::Response> {
-        let lane = self.lanes.iter().min_by_key(|lane| lane.busy.load(Ordering::Relaxed)).unwrap_or(&self.lanes[0]);
+    pub(crate) async fn poll<R: Request>(
+        &self,
+        request: &R,
+        wait: Duration,
+    ) -> Result<R::Response> {
+        let lane = self
+            .lanes
+            .iter()
+            .min_by_key(|lane| lane.busy.load(Ordering::Relaxed))
+            .unwrap_or(&self.lanes[0]);
         // A held request keeps no server thread busy.
         let busy = Busy(lane, usize::from(wait.is_zero()));
         lane.busy.fetch_add(busy.1, Ordering::Relaxed);
-        let channel = self.channel(lane, self.options.connect_timeout).await.map_err(|e| self.named(e))?;
+        let channel =
+            self.channel(lane, self.options.connect_timeout).await.map_err(|e| self.named(e))?;
         channel.call(request, wait + self.options.request_timeout).await.map_err(|e| self.named(e))
     }
 
@@ -80,11 +89,19 @@ impl Pool {
             return Ok(Arc::clone(channel));
         }
         *slot = None;
-        if let Some((_, error)) = self.failure.lock().as_ref().filter(|(at, _)| at.elapsed() < FAILURE_MEMORY) {
+        if let Some((_, error)) =
+            self.failure.lock().as_ref().filter(|(at, _)| at.elapsed() < FAILURE_MEMORY)
+        {
             return Err(error.clone());
         }
-        let opened = runtime::within(deadline, Channel::open(&self.address, &self.options, Arc::clone(&self.epoch))).await;
-        match opened.unwrap_or_else(|| Err(Error::unavailable(format!("no answer within {deadline:?}")))) {
+        let opened = runtime::within(
+            deadline,
+            Channel::open(&self.address, &self.options, Arc::clone(&self.epoch)),
+        )
+        .await;
+        match opened
+            .unwrap_or_else(|| Err(Error::unavailable(format!("no answer within {deadline:?}"))))
+        {
             Ok(channel) => Ok(Arc::clone(slot.insert(Arc::new(channel)))),
             Err(error) => {
                 *self.failure.lock() = Some((Instant::now(), error.clone()));
@@ -103,7 +120,9 @@ impl Pool {
                     self.address
                 ),
             ),
-            (ErrorKind::Unavailable | ErrorKind::Denied | ErrorKind::Corrupt, None) => error.context(&self.address),
+            (ErrorKind::Unavailable | ErrorKind::Denied | ErrorKind::Corrupt, None) => {
+                error.context(&self.address)
+            }
             _ => error,
         }
     }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array, new_null_array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array, new_null_array,
+};
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use arrow::ipc::{CompressionType, MetadataVersion};
 use bytes::{BufMut, Bytes};
@@ -30,18 +32,29 @@ pub(super) struct Target {
 
 impl Target {
     pub(super) fn new(table: Arc<TableInfo>, operation: Operation) -> Result<Self> {
-        let property = |name: &str| table.definition.properties.get(&format!("table.log.arrow.compression.{name}"));
+        let property = |name: &str| {
+            table.definition.properties.get(&format!("table.log.arrow.compression.{name}"))
+        };
         // When it projects a batch, the server labels it with the table's codec, whatever it had.
         let plain = IpcWriteOptions::try_new(8, false, MetadataVersion::V5)?;
-        let ipc = match property("type").map_or("ZSTD".to_owned(), |codec| codec.to_uppercase()).as_str() {
-            "NONE" => plain,
-            "LZ4_FRAME" => plain.try_with_compression(Some(CompressionType::LZ4_FRAME))?,
-            "ZSTD" => {
-                let level = property("zstd.level").and_then(|level| level.parse().ok());
-                plain.try_with_compression(Some(CompressionType::ZSTD))?.try_with_compression_level(level)?
-            }
-            other => return Err(Error::unsupported(format!("{}: this version cannot write {other} compression", table.name))),
-        };
+        let ipc =
+            match property("type").map_or("ZSTD".to_owned(), |codec| codec.to_uppercase()).as_str()
+            {
+                "NONE" => plain,
+                "LZ4_FRAME" => plain.try_with_compression(Some(CompressionType::LZ4_FRAME))?,
+                "ZSTD" => {
+                    let level = property("zstd.level").and_then(|level| level.parse().ok());
+                    plain
+                        .try_with_compression(Some(CompressionType::ZSTD))?
+                        .try_with_compression_level(level)?
+                }
+                other => {
+                    return Err(Error::unsupported(format!(
+                        "{}: this version cannot write {other} compression",
+                        table.name
+                    )));
+                }
+            };
         Ok(Self { table, operation, ipc })
     }
 
@@ -60,14 +73,19 @@ impl Target {
     }
 
     fn row_encoder(&self, format: RowFormat, rows: &Rows) -> Result<RowEncoder> {
-        let types: Vec<_> = self.table.columns().iter().map(|column| column.data_type.clone()).collect();
+        let types: Vec<_> =
+            self.table.columns().iter().map(|column| column.data_type.clone()).collect();
         RowEncoder::new(format, &types, &self.all_arrays(rows))
     }
 
     /// Finds the column that kept `row` from being encoded, to name it in `error`.
     fn blame(&self, format: RowFormat, rows: &Rows, row: usize, error: Error) -> Error {
         let fails = |(column, array): &(&crate::fluss::Column, ArrayRef)| {
-            let encoder = RowEncoder::new(format, std::slice::from_ref(&column.data_type), std::slice::from_ref(array));
+            let encoder = RowEncoder::new(
+                format,
+                std::slice::from_ref(&column.data_type),
+                std::slice::from_ref(array),
+            );
             encoder.and_then(|encoder| encoder.encode(row, &mut Vec::new())).is_err()
         };
         match self.table.columns().iter().zip(self.all_arrays(rows)).find(fails) {
@@ -87,7 +105,11 @@ pub(super) struct Rows {
 
 impl Rows {
     pub(super) fn take(&self, picks: &UInt32Array) -> Result<Self> {
-        let deletes = self.deletes.as_ref().map(|deletes| arrow::compute::take(deletes, picks, None)).transpose()?;
+        let deletes = self
+            .deletes
+            .as_ref()
+            .map(|deletes| arrow::compute::take(deletes, picks, None))
+            .transpose()?;
         Ok(Self {
             arrays: arrow::compute::take_arrays(&self.arrays, picks, None)?,
             deletes: deletes.map(|deletes| deletes.as_boolean().clone()),
@@ -97,7 +119,11 @@ impl Rows {
 
     fn slice(&self, start: usize, count: usize) -> Self {
         let arrays = self.arrays.iter().map(|array| array.slice(start, count)).collect();
-        Self { arrays, deletes: self.deletes.as_ref().map(|deletes| deletes.slice(start, count)), count }
+        Self {
+            arrays,
+            deletes: self.deletes.as_ref().map(|deletes| deletes.slice(start, count)),
+            count,
+        }
     }
 
     /// The same rows in groups of `size`, and a rest.
@@ -111,7 +137,10 @@ impl Rows {
                     room = size;
                 }
                 let count = room.min(rows.count - start);
-                groups.last_mut().into_iter().for_each(|group| group.push(rows.slice(start, count)));
+                groups
+                    .last_mut()
+                    .into_iter()
+                    .for_each(|group| group.push(rows.slice(start, count)));
                 (start, room) = (start + count, room - count);
             }
         }
@@ -149,7 +178,8 @@ impl Pending {
     pub(crate) fn encode(self) -> Result<Sealed> {
         let Target { table, operation, .. } = &*self.target;
         let rows: usize = self.rows.iter().map(|rows| rows.count).sum();
-        let count = i32::try_from(rows).map_err(|_| Error::invalid("too many rows for one batch"))?;
+        let count =
+            i32::try_from(rows).map_err(|_| Error::invalid("too many rows for one batch"))?;
         let keyed = table.has_primary_key();
         let mut out = Vec::with_capacity(if keyed { self.bytes } else { self.bytes / 2 } + 1024);
         // Up to and with the CRC, which covers everything after it.
@@ -174,19 +204,31 @@ impl Pending {
         out[unchecked - 4..unchecked].copy_from_slice(&crc.to_le_bytes());
 
         let mut columns = match operation {
-            Operation::Put(columns) if keyed && columns.len() < table.columns().len() => columns.iter().map(|&c| c as i32).collect(),
+            Operation::Put(columns) if keyed && columns.len() < table.columns().len() => {
+                columns.iter().map(|&c| c as i32).collect()
+            }
             _ => Vec::new(),
         };
         columns.sort_unstable();
-        Ok(Sealed { bucket: self.bucket, bucket_count: self.bucket_count, columns, rows, records: out.into() })
+        Ok(Sealed {
+            bucket: self.bucket,
+            bucket_count: self.bucket_count,
+            columns,
+            rows,
+            records: out.into(),
+        })
     }
 
     fn put_arrow(&self, header: Vec<u8>) -> Result<Vec<u8>> {
         let schema = &self.target.table.schema;
         let batch = |rows| RecordBatch::try_new(Arc::clone(schema), self.target.all_arrays(rows));
-        let batch = arrow::compute::concat_batches(schema, &self.rows.iter().map(batch).collect::<Result<Vec<_>, _>>()?)?;
+        let batch = arrow::compute::concat_batches(
+            schema,
+            &self.rows.iter().map(batch).collect::<Result<Vec<_>, _>>()?,
+        )?;
         // A log batch holds the record-batch message alone, so the schema message is dropped.
-        let mut writer = StreamWriter::try_new_with_options(Vec::new(), schema, self.target.ipc.clone())?;
+        let mut writer =
+            StreamWriter::try_new_with_options(Vec::new(), schema, self.target.ipc.clone())?;
         *writer.get_mut() = header;
         writer.write(&batch)?;
         Ok(std::mem::take(writer.get_mut()))
@@ -212,15 +254,23 @@ impl Pending {
         let Target { table, operation, .. } = &*self.target;
         let (key, format) = (table.stored_key(), table.kv_format()?);
         for rows in &self.rows {
-            let keys = table.encode_key(table.key_format()?, &key, &self.target.arrays(rows, &key))?;
-            let encoder = (*operation != Operation::Delete).then(|| self.target.row_encoder(format, rows)).transpose()?;
+            let keys =
+                table.encode_key(table.key_format()?, &key, &self.target.arrays(rows, &key))?;
+            let encoder = (*operation != Operation::Delete)
+                .then(|| self.target.row_encoder(format, rows))
+                .transpose()?;
             for row in 0..rows.count {
                 let start = out.len();
                 out.put_u32(0);
                 prost::encoding::encode_varint(keys.value(row).len() as u64, out);
                 out.put_slice(keys.value(row));
-                if let Some(encoder) = encoder.as_ref().filter(|_| !rows.deletes.as_ref().is_some_and(|deletes| deletes.value(row))) {
-                    encoder.encode(row, out).map_err(|e| self.target.blame(format, rows, row, e))?;
+                if let Some(encoder) = encoder
+                    .as_ref()
+                    .filter(|_| !rows.deletes.as_ref().is_some_and(|deletes| deletes.value(row)))
+                {
+                    encoder
+                        .encode(row, out)
+                        .map_err(|e| self.target.blame(format, rows, row, e))?;
                 }
                 set_length(out, start)?;
             }
@@ -231,7 +281,8 @@ impl Pending {
 
 /// Fills the `i32` at `at` with the number of bytes after it.
 fn set_length(out: &mut [u8], at: usize) -> Result<()> {
-    let length = i32::try_from(out.len() - at - 4).map_err(|_| Error::invalid("a batch exceeds 2 GiB"))?;
+    let length =
+        i32::try_from(out.len() - at - 4).map_err(|_| Error::invalid("a batch exceeds 2 GiB"))?;
     out[at..at + 4].copy_from_slice(&length.to_le_bytes());
     Ok(())
 }
@@ -240,16 +291,40 @@ impl Sealed {
     /// Returns once all in-sync replicas have the batch, from this call or from an earlier one.
     pub(crate) async fn send(&self, connection: &FlussConnection, table: &TableInfo) -> Result<()> {
         // The server gives up on its replicas before we give up on it.
-        let timeout_ms = i32::try_from(connection.options().request_timeout.as_millis() / 2).unwrap_or(i32::MAX);
+        let timeout_ms =
+            i32::try_from(connection.options().request_timeout.as_millis() / 2).unwrap_or(i32::MAX);
         let attempt = |leader: Arc<Pool>| async move {
             let Bucket { table: table_id, partition: partition_id, index: bucket } = self.bucket;
-            let buckets = vec![WriteBucket { partition_id, bucket, records: self.records.clone(), bucket_count: Some(self.bucket_count) }];
+            let buckets = vec![WriteBucket {
+                partition_id,
+                bucket,
+                records: self.records.clone(),
+                bucket_count: Some(self.bucket_count),
+            }];
             let mut answer = match table.has_primary_key() {
-                true => leader.call(&PutKv { acks: -1, table_id, timeout_ms, columns: self.columns.clone(), buckets }).await?,
-                false => leader.call(&ProduceLog { acks: -1, table_id, timeout_ms, buckets }).await?,
+                true => {
+                    leader
+                        .call(&PutKv {
+                            acks: -1,
+                            table_id,
+                            timeout_ms,
+                            columns: self.columns.clone(),
+                            buckets,
+                        })
+                        .await?
+                }
+                false => {
+                    leader.call(&ProduceLog { acks: -1, table_id, timeout_ms, buckets }).await?
+                }
             };
-            let written = answer.buckets.pop().ok_or_else(|| Error::corrupt("the server did not acknowledge the batch"))?;
-            wire::check(written.error_code.filter(|code| *code != code::DUPLICATE_SEQUENCE), written.error_message.as_deref())
+            let written = answer
+                .buckets
+                .pop()
+                .ok_or_else(|| Error::corrupt("the server did not acknowledge the batch"))?;
+            wire::check(
+                written.error_code.filter(|code| *code != code::DUPLICATE_SEQUENCE),
+                written.error_message.as_deref(),
+            )
         };
         let sent = connection.on_leader(table, self.bucket, attempt).await;
         sent.map_err(|e| e.context(format_args!("{} bucket {}", table.name, self.bucket.index)))

@@ -35,7 +35,13 @@ struct Progress {
 
 impl Pipeline {
     pub(crate) fn new(connection: &FlussConnection) -> Self {
-        Self { connection: connection.clone(), in_flight: FuturesUnordered::new(), latest: HashMap::new(), bytes: 0, progress: Arc::default() }
+        Self {
+            connection: connection.clone(),
+            in_flight: FuturesUnordered::new(),
+            latest: HashMap::new(),
+            bytes: 0,
+            progress: Arc::default(),
+        }
     }
 
     /// The size, as Arrow, of the batches that are not yet acknowledged.
@@ -45,11 +51,15 @@ impl Pipeline {
 
     /// How many rows the servers have acknowledged, and how many more they may have written.
     pub(crate) fn rows(&self) -> (usize, usize) {
-        (self.progress.acknowledged.load(Ordering::Relaxed), self.progress.in_doubt.load(Ordering::Relaxed))
+        (
+            self.progress.acknowledged.load(Ordering::Relaxed),
+            self.progress.in_doubt.load(Ordering::Relaxed),
+        )
     }
 
     pub(crate) fn submit(&mut self, batch: Pending) {
-        let (connection, table, progress) = (self.connection.clone(), Arc::clone(&batch.target.table), Arc::clone(&self.progress));
+        let (connection, table, progress) =
+            (self.connection.clone(), Arc::clone(&batch.target.table), Arc::clone(&self.progress));
         let (done, signal) = oneshot::channel();
         let previous = self.latest.insert(batch.bucket, signal);
         let bytes = batch.bytes.max(1);
@@ -68,7 +78,9 @@ impl Pipeline {
                 }
                 sealed.send(&connection, &table).await.inspect_err(|error| {
                     let unanswered = error.kind() == crate::ErrorKind::Unavailable;
-                    progress.in_doubt.fetch_add(sealed.rows * usize::from(unanswered), Ordering::Relaxed);
+                    progress
+                        .in_doubt
+                        .fetch_add(sealed.rows * usize::from(unanswered), Ordering::Relaxed);
                 })?;
                 progress.acknowledged.fetch_add(sealed.rows, Ordering::Relaxed);
                 let _ = done.send(());
@@ -82,7 +94,9 @@ impl Pipeline {
     /// sent, so that [`Self::rows`] is final.
     pub(crate) async fn drain_to(&mut self, bytes: usize) -> Result<()> {
         let mut failure = None;
-        while (self.bytes > bytes || self.progress.failed.load(Ordering::Relaxed) || failure.is_some())
+        while (self.bytes > bytes
+            || self.progress.failed.load(Ordering::Relaxed)
+            || failure.is_some())
             && let Some(outcome) = self.in_flight.next().await
         {
             match outcome {

@@ -37,7 +37,12 @@ impl Operation {
             let (name, given) = (&column.name, columns.contains(&index));
             let problem = match table.definition.auto_increment.contains(name) {
                 true if given => "is filled by the server. List the other columns instead",
-                false if !given && (!column.data_type.is_nullable() || table.partition_key.contains(&index) || table.bucket_key.contains(&index)) => {
+                false
+                    if !given
+                        && (!column.data_type.is_nullable()
+                            || table.partition_key.contains(&index)
+                            || table.bucket_key.contains(&index)) =>
+                {
                     "cannot be NULL, so it needs a value"
                 }
                 _ => continue,
@@ -51,12 +56,17 @@ impl Operation {
 fn check_delete(table: &TableInfo) -> Result<()> {
     let name = &table.name;
     if !table.has_primary_key() {
-        return Err(Error::invalid(format!("{name} is a log table, which only takes appends. Rows can be deleted or updated only by primary key.")));
+        return Err(Error::invalid(format!(
+            "{name} is a log table, which only takes appends. Rows can be deleted or updated only by primary key."
+        )));
     }
     let default = if table.merge_engine().is_some() { "ignore" } else { "allow" };
     match table.definition.properties.get("table.delete.behavior").map_or(default, String::as_str) {
         behavior if behavior.eq_ignore_ascii_case("allow") => Ok(()),
-        behavior => Err(Error::invalid(format!("{name} takes no deletes: its 'table.delete.behavior' is '{}'", behavior.to_lowercase()))),
+        behavior => Err(Error::invalid(format!(
+            "{name} takes no deletes: its 'table.delete.behavior' is '{}'",
+            behavior.to_lowercase()
+        ))),
     }
 }
 
@@ -92,7 +102,11 @@ struct Queue {
 }
 
 impl Writer {
-    pub(crate) fn new(connection: &FlussConnection, table: &Arc<TableInfo>, operation: Operation) -> Result<Self> {
+    pub(crate) fn new(
+        connection: &FlussConnection,
+        table: &Arc<TableInfo>,
+        operation: Operation,
+    ) -> Result<Self> {
         operation.check(table)?;
         Ok(Self {
             connection: connection.clone(),
@@ -116,12 +130,20 @@ impl Writer {
 
     /// Takes in rows, one array for each of the operation's columns, or none of them if any value
     /// does not fit its column. `deletes` marks rows of a put that delete their key instead.
-    pub(crate) async fn push(&mut self, arrays: &[ArrayRef], deletes: Option<&BooleanArray>) -> Result<()> {
+    pub(crate) async fn push(
+        &mut self,
+        arrays: &[ArrayRef],
+        deletes: Option<&BooleanArray>,
+    ) -> Result<()> {
         let target = Arc::clone(&self.target);
         let (table, columns) = (&target.table, target.operation.columns(&target.table));
         let count = arrays.first().map_or(0, |array| array.len());
         if arrays.len() != columns.len() {
-            return Err(Error::invalid(format!("{} columns were given, where {} are written", arrays.len(), columns.len())));
+            return Err(Error::invalid(format!(
+                "{} columns were given, where {} are written",
+                arrays.len(),
+                columns.len()
+            )));
         }
         if count == 0 {
             return Ok(());
@@ -130,9 +152,14 @@ impl Writer {
         if deletes.is_some() {
             check_delete(table)?;
         }
-        let fit = |(&index, array): (&usize, &ArrayRef)| conform(&table.columns()[index].name, &table.columns()[index].data_type, array);
+        let fit = |(&index, array): (&usize, &ArrayRef)| {
+            conform(&table.columns()[index].name, &table.columns()[index].data_type, array)
+        };
         let arrays = columns.iter().zip(arrays).map(fit).collect::<Result<Vec<_>>>()?;
-        let bytes = arrays.iter().map(|array| array.to_data().get_slice_memory_size()).sum::<Result<usize, _>>()?;
+        let bytes = arrays
+            .iter()
+            .map(|array| array.to_data().get_slice_memory_size())
+            .sum::<Result<usize, _>>()?;
         let rows = Rows { arrays, deletes, count };
         let routes = self.route(&rows).await?;
         if self.id.is_none() {
@@ -141,7 +168,11 @@ impl Writer {
         for (bucket, (bucket_count, picks)) in routes {
             let share = (bytes * picks.len()).div_ceil(count);
             let queue = self.queues.entry(bucket).or_default();
-            queue.rows.push(if picks.len() == count { rows.clone() } else { rows.take(&UInt32Array::from(picks))? });
+            queue.rows.push(if picks.len() == count {
+                rows.clone()
+            } else {
+                rows.take(&UInt32Array::from(picks))?
+            });
             queue.bucket_count = bucket_count;
             queue.bytes += share;
             self.waiting_bytes += share;
@@ -153,7 +184,11 @@ impl Writer {
         let table = self.table();
         let bucket = bucket.ok_or_else(|| Error::other("rows went to no bucket"))?;
         let request = &InitWriter { tables: vec![(&table.name).into()] };
-        Ok(self.connection.on_leader(table, bucket, |leader| async move { leader.call(request).await }).await?.writer_id)
+        Ok(self
+            .connection
+            .on_leader(table, bucket, |leader| async move { leader.call(request).await })
+            .await?
+            .writer_id)
     }
 
     /// The rows of each bucket, in their order, with the number of buckets beside it.
@@ -170,7 +205,9 @@ impl Writer {
             false => Vec::from_iter(std::iter::once(0..rows.count)),
         };
         // All names are checked before the first partition is created.
-        let names = stretches.iter().map(|stretch| partition_name::of_row(table, &partition_values, stretch.start));
+        let names = stretches
+            .iter()
+            .map(|stretch| partition_name::of_row(table, &partition_values, stretch.start));
         let names = names.collect::<Result<Vec<_>>>()?;
         self.find_partitions(&names).await?;
 
@@ -179,15 +216,25 @@ impl Writer {
         for (stretch, values) in stretches.into_iter().zip(names) {
             let partition = self.partitions.get(&values.join("$"));
             let count = partition.map_or(table.buckets, |partition| partition.buckets);
-            let bucket = |index| Bucket { table: table.id, partition: partition.map(|partition| partition.id), index };
+            let bucket = |index| Bucket {
+                table: table.id,
+                partition: partition.map(|partition| partition.id),
+                index,
+            };
             match &bucket_of {
                 Some(bucket_of) => {
                     for row in stretch {
-                        routes.entry(bucket(bucket_of(row, count))).or_insert((count, Vec::new())).1.push(row as u32);
+                        routes
+                            .entry(bucket(bucket_of(row, count)))
+                            .or_insert((count, Vec::new()))
+                            .1
+                            .push(row as u32);
                     }
                 }
                 None => {
-                    let route = routes.entry(bucket((self.turn % count.unsigned_abs()) as i32)).or_insert((count, Vec::new()));
+                    let route = routes
+                        .entry(bucket((self.turn % count.unsigned_abs()) as i32))
+                        .or_insert((count, Vec::new()));
                     route.1.extend(stretch.map(|row| row as u32));
                 }
             }
@@ -199,17 +246,33 @@ impl Writer {
     async fn find_partitions(&mut self, wanted: &[Vec<String>]) -> Result<()> {
         let (connection, table) = (self.connection.clone(), Arc::clone(self.table()));
         for round in 0..3 {
-            let is_missing = |values: &&Vec<String>| !values.is_empty() && !self.partitions.contains_key(&values.join("$"));
+            let is_missing = |values: &&Vec<String>| {
+                !values.is_empty() && !self.partitions.contains_key(&values.join("$"))
+            };
             let missing: std::collections::BTreeSet<_> = wanted.iter().filter(is_missing).collect();
             let Some(first) = missing.first().map(|values| values.join("$")) else { return Ok(()) };
             if round == 2 || (round == 1 && !connection.options().create_partitions) {
-                return Err(Error::not_found(format!("{} has no partition {first}. Add it with ALTER TABLE.", table.name)));
+                return Err(Error::not_found(format!(
+                    "{} has no partition {first}. Add it with ALTER TABLE.",
+                    table.name
+                )));
             }
             for values in missing.into_iter().filter(|_| round == 1) {
                 let created = connection.create_partition(&table, values, true).await;
-                created.map_err(|e| e.context(format_args!("cannot create partition {} of {}", values.join("$"), table.name)))?;
+                created.map_err(|e| {
+                    e.context(format_args!(
+                        "cannot create partition {} of {}",
+                        values.join("$"),
+                        table.name
+                    ))
+                })?;
             }
-            self.partitions = connection.partitions(&table).await?.into_iter().map(|p| (p.name.clone(), p)).collect();
+            self.partitions = connection
+                .partitions(&table)
+                .await?
+                .into_iter()
+                .map(|p| (p.name.clone(), p))
+                .collect();
         }
         Ok(())
     }

@@ -64,7 +64,9 @@ impl Target {
             let name = field.name();
             match table.schema.index_of(name) {
                 Ok(column) if columns.contains(&column) => {
-                    return Err(Error::invalid(format!("the input has two columns named '{name}'")));
+                    return Err(Error::invalid(format!(
+                        "the input has two columns named '{name}'"
+                    )));
                 }
                 Ok(column) => {
                     inputs.push(input);
