@@ -80,6 +80,11 @@ impl FlussTableFactory {
                 return Err(unknown_option(key, &READ_OPTIONS));
             }
         }
+        if command.locations.len() > 1 {
+            return Err(Error::invalid(
+                "give one LOCATION. To read several tables, use the option 'pattern'.",
+            ));
+        }
         let mut location = command
             .locations
             .iter()

@@ -396,7 +396,7 @@ impl ExecutionPlan for ScanExec {
         &self,
         _: FilterPushdownPhase,
         offered: ChildPushdownResult,
-        _: &ConfigOptions,
+        config: &ConfigOptions,
     ) -> Result<FilterPushdownPropagation<Arc<dyn ExecutionPlan>>> {
         if offered.parent_filters.is_empty() {
             return Ok(FilterPushdownPropagation::with_parent_pushdown_result(Vec::new()));
@@ -408,7 +408,13 @@ impl ExecutionPlan for ScanExec {
                 remap(&offer.filter, &self.source.schema(), |index| self.projection[index])?;
             let is_dynamic = filter
                 .exists(|expr| Ok(expr.downcast_ref::<DynamicFilterPhysicalExpr>().is_some()))?;
-            if is_dynamic { &mut scan.dynamic_filters } else { &mut scan.filters }.push(filter);
+            if !is_dynamic {
+                scan.filters.push(filter);
+            } else if !config.optimizer.enable_aggregate_dynamic_filter_pushdown {
+                // That of an aggregate looks like any other, and can drop rows that it needs:
+                // `min(a), max(b + 1)` filters by `a` alone.
+                scan.dynamic_filters.push(filter);
+            }
             answers.push(if is_dynamic { PushedDown::No } else { PushedDown::Yes });
         }
         Ok(FilterPushdownPropagation::with_parent_pushdown_result(answers)

@@ -83,6 +83,10 @@ impl WriteExec {
         }
     }
 
+    pub(crate) fn table(&self) -> &TableInfo {
+        &self.table
+    }
+
     async fn run(self, context: Arc<TaskContext>) -> Result<RecordBatch> {
         let shared = Arc::new(Shared {
             memory: PoolMemory::new(

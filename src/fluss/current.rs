@@ -22,8 +22,8 @@ use crate::source::{Budget, Counter, Permit, Rows, ScanContext, SplitId};
 
 /// What a reader takes from the budget before it knows better, so that only a few open at once.
 const OPENING_BYTES: usize = 8 << 20;
-/// The most passes over the tail that are made before giving up.
-const MAX_CLASSES: u64 = 256;
+/// The numbers of passes over the tail that are tried before giving up.
+const CLASSES: [u64; 5] = [1, 4, 16, 64, 256];
 
 /// What the readers of one table's buckets share in one scan.
 pub(super) struct Sources {
@@ -119,8 +119,7 @@ impl CurrentRows {
         let allowed = sources.scan.memory.limit().map_or(usize::MAX, |pool| pool / 4);
         let by_key = self.stores_plain_keys()?;
         let mut changed = Changed::default();
-        let mut of = 1;
-        'classes: while of <= MAX_CLASSES {
+        'classes: for of in CLASSES {
             let (mut live, mut hidden) =
                 (BooleanBufferBuilder::new(0), BooleanBufferBuilder::new(0));
             for index in 0..of {
@@ -133,7 +132,6 @@ impl CurrentRows {
                     .read(&sources.keys, id, rows, Class { index, of }, &mut live, fits)
                     .await?
                 {
-                    of *= 4;
                     continue 'classes;
                 }
                 if let Some(snapshot) =

@@ -57,6 +57,14 @@ impl FlussSource {
         Ok(ids)
     }
 
+    /// Refuses lookups that could need a partition which lives only in the lake.
+    pub(crate) async fn check_partitions(&self, table: &TableInfo) -> Result<()> {
+        if table.is_partitioned() && has_lake(table) {
+            self.ids(table).await?;
+        }
+        Ok(())
+    }
+
     /// Refuses to answer for a table if a partition that the query needs lives only in its lake.
     async fn check_lake(&self, table: &TableInfo, live: BTreeSet<i64>) -> Result<()> {
         let buckets =

@@ -86,9 +86,13 @@ impl Planned {
             ));
         }
         let (mut sources, mut transforms, mut wal_keys) = (Vec::new(), Vec::new(), Vec::new());
+        let mut followed = Vec::new();
         for branch in &spec.branches {
             let opened = branch.source.open().await?;
             transforms.push(Transform::plan(opened.source.schema(), &branch.queries).await?);
+            if opened.source.is_unbounded() {
+                followed.extend(opened.tables);
+            }
             sources.push(opened.source);
             wal_keys.push(opened.wal_key);
         }
@@ -105,6 +109,12 @@ impl Planned {
             .open(setting)
             .await
             .map_err(|e| e.context(format_args!("sink {}", spec.sink.name)))?;
+        if sink.table().is_some_and(|table| followed.contains(&table)) {
+            return Err(Error::invalid(format!(
+                "the job reads its own target {}, and would copy its rows for ever. Leave it out of the source.",
+                spec.sink.name
+            )));
+        }
         for ((source, transform), key) in sources.iter().zip(&transforms).zip(&wal_keys) {
             if key.as_ref().is_some_and(|key| {
                 !sink.key().is_empty() && !transform.keeps_rows_in_place(key, sink.key())

@@ -33,6 +33,8 @@ pub(super) struct Opened {
     pub(super) source: Arc<dyn Source>,
     /// The primary key of a table whose updates come without their `-U`.
     pub(super) wal_key: Option<Vec<String>>,
+    /// The id and creation time of each Fluss table that it reads.
+    pub(super) tables: Vec<(i64, i64)>,
 }
 
 impl SourceSpec {
@@ -73,13 +75,15 @@ impl SourceSpec {
                     (table.has_primary_key() && image.eq_ignore_ascii_case("wal"))
                         .then(|| table.definition.primary_key.clone())
                 });
-                Ok(Opened { source: Arc::new(source), wal_key })
+                let tables =
+                    source.tables().iter().map(|table| (table.id, table.created)).collect();
+                Ok(Opened { source: Arc::new(source), wal_key, tables })
             }
             #[cfg(feature = "pulsar")]
             Kind::Pulsar(options, streaming) => {
                 let source =
                     crate::pulsar::PulsarSource::from_job_options(options, *streaming).await?;
-                Ok(Opened { source: Arc::new(source), wal_key: None })
+                Ok(Opened { source: Arc::new(source), wal_key: None, tables: Vec::new() })
             }
         }
     }
@@ -155,6 +159,10 @@ fn pulsar(plugin: &Plugin, streaming: bool) -> Result<SourceSpec> {
         "cursor.startup.timestamp",
         "cursor.stop.mode",
         "cursor.stop.timestamp",
+        "cursor.startup.id",
+        "cursor.stop.id",
+        "subscription",
+        "subscription.name",
     ]);
     Ok(SourceSpec { identity, kind: Kind::Pulsar(options, streaming) })
 }

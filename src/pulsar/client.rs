@@ -73,6 +73,7 @@ fn connector(ca_file: Option<&str>) -> Result<TlsConnector> {
     };
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(certificates);
+    #[allow(deprecated)] // The other provider needs CMake to build, and Flight SQL has this one.
     let config = ClientConfig::builder_with_provider(Arc::new(crypto::ring::default_provider()));
     let config = config.with_safe_default_protocol_versions().map_err(Error::other)?;
     Ok(TlsConnector::from(Arc::new(config.with_root_certificates(roots).with_no_client_auth())))

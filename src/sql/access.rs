@@ -82,7 +82,16 @@ impl Access {
             LogicalPlan::Ddl(_) | LogicalPlan::Dml(_) | LogicalPlan::Copy(_) => {
                 return self.check_write();
             }
-            LogicalPlan::Statement(Statement::SetVariable(set)) => &set.variable,
+            LogicalPlan::Statement(Statement::SetVariable(set)) => {
+                // DataFusion allocates by these, outside the memory pool.
+                let name = set.variable.to_lowercase();
+                for (suffix, most) in [("batch_size", 1_u64 << 20), ("target_partitions", 1024)] {
+                    if name.ends_with(suffix) && set.value.parse::<u64>().is_ok_and(|n| n > most) {
+                        self.check_external(&format!("setting {name} above {most}"))?;
+                    }
+                }
+                &set.variable
+            }
             LogicalPlan::Statement(Statement::ResetVariable(reset)) => &reset.variable,
             _ => return Ok(()),
         };

@@ -100,7 +100,9 @@ pub(super) fn parse(mut tokens: Vec<TokenWithSpan>, config: &ConfigOptions) -> R
             None => {}
         }
     }
-    let has_options = tokens.iter().any(|token| is_word(&token.token, "OPTIONS"));
+    let has_options = tokens
+        .iter()
+        .any(|token| is_word(&token.token, "OPTIONS") || is_word(&token.token, "PULSAR_SCAN"));
     let dialect = dialect(config)?;
     let parsed = DFParserBuilder::new(tokens)
         .with_dialect(dialect.as_ref())

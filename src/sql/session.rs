@@ -87,8 +87,10 @@ impl FlussSessionBuilder {
         let mut context = SessionContext::new_with_config_rt(config, runtime.unwrap_or_default());
         if access.external {
             context = context.enable_url_table();
+            crate::install(&context, &connection)?;
+        } else {
+            crate::catalog::install_fluss(&context, &connection)?;
         }
-        crate::install(&context, &connection)?;
         Ok(FlussSession { context, connection, access, prepared: Arc::default() })
     }
 }

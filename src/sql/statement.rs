@@ -149,15 +149,6 @@ impl fmt::Debug for Statement {
     }
 }
 
-/// Whether `node` inserts into a primary-key table.
-fn upserts(node: &LogicalPlan) -> bool {
-    let LogicalPlan::Dml(dml) = node else { return false };
-    let target = datafusion::datasource::source_as_provider(&dml.target).ok();
-    let fluss = target.as_ref().and_then(|target| target.downcast_ref::<crate::FlussTable>());
-    matches!(dml.op, logical_expr::WriteOp::Insert(_))
-        && fluss.is_some_and(|table| !table.primary_key().is_empty())
-}
-
 impl FlussSession {
     /// Starts a query or a write. Every one of them passes through here.
     pub(super) async fn run(&self, state: &SessionState, plan: &LogicalPlan) -> Result<Output> {
@@ -165,15 +156,6 @@ impl FlussSession {
             // DataFusion's listings cannot fail: an unreachable cluster would look empty.
             self.connection().databases().await?;
         }
-        let in_order = contains(plan, upserts).then(|| {
-            // The last row of a key wins, so a file must not be cut up and read in parallel.
-            let mut state = state.clone();
-            let optimizer = &mut state.config_mut().options_mut().optimizer;
-            optimizer.repartition_file_scans = false;
-            optimizer.enable_round_robin_repartition = false;
-            state
-        });
-        let state = in_order.as_ref().unwrap_or(state);
         let physical = state.create_physical_plan(plan).await?;
         if contains(plan, |node| matches!(node, LogicalPlan::Copy(_))) {
             refuse_unbounded(&physical, "COPY", "run a job, which commits files as it goes")?;

@@ -77,12 +77,7 @@ fn rewrite(dml: &DmlStatement) -> Result<Option<LogicalPlan>> {
 fn uncast(expr: &Expr) -> &Expr {
     match expr {
         Expr::Alias(alias) => uncast(&alias.expr),
-        Expr::Cast(cast)
-            if matches!(*cast.expr, Expr::Column(_) | Expr::Literal(..))
-                || is_omitted(&cast.expr) =>
-        {
-            &cast.expr
-        }
+        Expr::Cast(cast) => &cast.expr,
         other => other,
     }
 }
@@ -135,14 +130,18 @@ fn conform_literals(
         }
         let column = &table.columns()[*column];
         for cell in rows.values.iter_mut().filter_map(|row| row.get_mut(index)) {
-            let value = match &*cell {
-                // An array, a map or a row is written as a call.
-                Expr::Cast(cast) if cast.field.data_type().is_nested() => {
+            // Typed literals, arrays, maps and rows are written as casts and calls. What cannot be
+            // worked out here, such as `now()`, keeps DataFusion's cast.
+            let value = match uncast(cell).clone() {
+                literal @ Expr::Literal(..) => literal,
+                other => {
                     let simplifier = ExprSimplifier::new(SimplifyContext::default());
-                    simplifier
-                        .simplify(simplifier.coerce((*cast.expr).clone(), &DFSchema::empty())?)?
+                    let value = simplifier
+                        .coerce(other, &DFSchema::empty())
+                        .and_then(|expr| simplifier.simplify(expr));
+                    let Ok(value) = value else { continue };
+                    value
                 }
-                cell => uncast(cell).clone(),
             };
             if let Expr::Literal(value, _) = value {
                 let fitted = conform(&column.name, &column.data_type, &value.to_array()?)?;

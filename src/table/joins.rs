@@ -4,7 +4,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{JoinSide, JoinType, Result};
 use datafusion::config::ConfigOptions;
 use datafusion::physical_expr::PhysicalExpr;
@@ -18,7 +18,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
-use crate::exec::{JoinExec, Matches, ScanExec, Step};
+use crate::exec::{JoinExec, Matches, ScanExec, Step, WriteExec};
 use crate::fluss::{FlussSource, Lookups, Shape};
 
 pub(super) const NAME: &str = "fluss_joins";
@@ -39,9 +39,15 @@ impl PhysicalOptimizerRule for BatchJoins {
     }
 
     fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
+        let mut written = None;
+        plan.apply(|node| {
+            written = written.or(node.downcast_ref::<WriteExec>().map(|write| write.table().id));
+            Ok(TreeNodeRecursion::Continue)
+        })?;
         plan.transform_up(|plan| {
-            let replaced =
-                [JoinSide::Left, JoinSide::Right].into_iter().find_map(|side| replace(&plan, side));
+            let replaced = [JoinSide::Left, JoinSide::Right]
+                .into_iter()
+                .find_map(|side| replace(&plan, side, written));
             Ok(replaced
                 .map_or(Transformed::no(plan), |join| Transformed::yes(Arc::new(join) as Plan)))
         })
@@ -50,7 +56,7 @@ impl PhysicalOptimizerRule for BatchJoins {
 }
 
 /// `plan` as a join that the input on `side` drives, if that is right and better.
-fn replace(plan: &Plan, side: JoinSide) -> Option<JoinExec> {
+fn replace(plan: &Plan, side: JoinSide, written: Option<i64>) -> Option<JoinExec> {
     let (join_type, on) =
         match (plan.downcast_ref::<HashJoinExec>(), plan.downcast_ref::<NestedLoopJoinExec>()) {
             (Some(join), _) if !join.null_aware => (*join.join_type(), join.on()),
@@ -80,7 +86,12 @@ fn replace(plan: &Plan, side: JoinSide) -> Option<JoinExec> {
         .cloned()
         .map(|(left, right)| if side == JoinSide::Left { (left, right) } else { (right, left) });
     let (keys, other_keys): (Vec<_>, Vec<_>) = pairs.unzip();
-    let (keys, matches) = match lookup(input, &keys, other, &other_keys) {
+    // A lookup would see the statement's own writes, where a scan is pinned before them.
+    let is_safe = |(_, matches): &(_, Matches)| {
+        input.boundedness().is_unbounded()
+            || !matches!(matches, Matches::Lookup { lookups, .. } if Some(lookups.table().id) == written)
+    };
+    let (keys, matches) = match lookup(input, &keys, other, &other_keys).filter(is_safe) {
         Some(found) => found,
         None if input.boundedness().is_unbounded() => {
             (keys, Matches::Held { plan: Arc::clone(other), keys: other_keys })

@@ -10,6 +10,7 @@ mod pulsar;
 mod pushdown;
 mod streams;
 mod target;
+mod upsert_order;
 
 use std::sync::Arc;
 
@@ -25,7 +26,8 @@ pub use self::pulsar::{PulsarTable, PulsarTableBuilder};
 ///
 /// - `UPDATE`, `DELETE`, `TRUNCATE`, and an `INSERT` that lists some columns of a primary-key
 ///   table. Without this call they are refused.
-/// - Refusing an inserted value that its column would round or cut.
+/// - Refusing an inserted value that its column would round or cut, and keeping the order of
+///   the rows for one key.
 /// - Joins that look keys up, joins that emit a stream's rows at once, and advice for a query on
 ///   a stream that could never emit.
 pub fn install_planner(ctx: &SessionContext) {
@@ -35,9 +37,17 @@ pub fn install_planner(ctx: &SessionContext) {
     if rules.iter().any(|rule| rule.name() == joins::NAME) {
         return;
     }
-    for rule in rules.iter_mut().filter(|rule| rule.name() == "join_selection") {
-        *rule = Arc::new(join_order::SampledJoinSelection(Arc::clone(rule)));
+    for rule in &mut rules {
+        match rule.name() {
+            "join_selection" => {
+                *rule = Arc::new(join_order::SampledJoinSelection(Arc::clone(rule)))
+            }
+            "EnsureRequirements" => *rule = Arc::new(upsert_order::InOrder(Arc::clone(rule))),
+            _ => {}
+        }
     }
+    // With it on, scans must ignore the dynamic filters of joins and top-k too.
+    state.config_mut().options_mut().optimizer.enable_aggregate_dynamic_filter_pushdown = false;
     // Joins are replaced as the planner made them. Streams are seen to just before the last rule,
     // DataFusion's own check, whose message for them helps nobody.
     rules.insert(rules.len().saturating_sub(1), Arc::new(streams::PromptStreams));

@@ -293,6 +293,7 @@ impl TableProvider for FlussTable {
         {
             let projection =
                 projection.cloned().unwrap_or_else(|| (0..source.layout().width).collect());
+            source.narrowed(narrowing).check_partitions(&table).await?;
             return Ok(Arc::new(LookupExec::new(lookups, keys, projection)?));
         }
         let source = Arc::new(source.narrowed(narrowing));

@@ -181,6 +181,10 @@ impl FlussSink {
 
 #[async_trait]
 impl Sink for FlussSink {
+    fn table(&self) -> Option<(i64, i64)> {
+        Some((self.writer.table().id, self.writer.table().created))
+    }
+
     fn key(&self) -> &[String] {
         &self.writer.table().definition.primary_key
     }

@@ -34,6 +34,11 @@ pub(super) trait Sink: Send {
         &[]
     }
 
+    /// The id and creation time of the Fluss table that it writes, if it does.
+    fn table(&self) -> Option<(i64, i64)> {
+        None
+    }
+
     /// Readies the target, and clears away what an earlier run staged and no checkpoint holds.
     async fn prepare(&mut self) -> Result<()> {
         Ok(())
@@ -142,6 +147,18 @@ impl SinkSpec {
             }
             _ => return Err(unknown_plugin(&plugin, &["Fluss", "Console", "LocalFile", "S3File"])),
         };
+        if plugin.name.eq_ignore_ascii_case("localfile") {
+            // From another directory, a relative path would miss the drafts that a checkpoint lists.
+            for (_, path) in plugin
+                .options
+                .iter_mut()
+                .filter(|(key, path)| key == "path" && !path.trim().is_empty())
+            {
+                let full =
+                    std::path::absolute(path.strip_prefix("file://").unwrap_or(path.as_str()));
+                *path = full.map_err(Error::invalid)?.display().to_string();
+            }
+        }
         let identity = plugin.describe(&[
             "database",
             "table",
