@@ -38,6 +38,11 @@
 
 #![forbid(unsafe_code)]
 #![deny(missing_docs)]
+// The core has parts that only some features use. A build with all of them finds real dead code.
+#![cfg_attr(
+    not(all(feature = "cli", feature = "flight", feature = "ballista", feature = "pulsar")),
+    allow(dead_code, unused_imports)
+)]
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
 mod catalog;

@@ -37,7 +37,8 @@ pub(crate) fn is_complete(text: &str) -> bool {
 
 /// The statements, and whether a semicolon follows the last.
 fn scan(text: &str) -> Result<(Vec<ScriptStatement>, bool)> {
-    let text = text.replace("\r\n", "\n");
+    // Where lines end in a bare CR, a `--` comment would swallow the rest of the script.
+    let text = text.replace(if text.contains('\n') { "\r\n" } else { "\r" }, "\n");
     let mut rest = text.trim_start_matches('\u{feff}');
     if rest.starts_with("#!") {
         rest = &rest[line_length(rest)..];
@@ -141,6 +142,14 @@ mod tests {
         assert_eq!(
             split_script(saved).unwrap(),
             split_script("\nSELECT 'a\nb';\nSELECT 2;\n").unwrap()
+        );
+    }
+
+    #[test]
+    fn comment_ends_at_a_bare_carriage_return() {
+        assert_eq!(
+            split_script("-- a\rSELECT 1").unwrap(),
+            split_script("-- a\nSELECT 1").unwrap()
         );
     }
 

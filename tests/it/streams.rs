@@ -240,3 +240,20 @@ async fn checkpoint_of_a_recreated_table_is_refused() {
     let Err(error) = table.changes(Some(&checkpoint)).await else { panic!("it was accepted") };
     assert!(error.to_string().contains("re-created"), "{error}");
 }
+
+#[tokio::test]
+async fn row_does_not_wait_for_the_poll_time_out() {
+    let db = Db::new().await.reconnect(&[("poll.timeout.ms", "86400000")]).await;
+    db.run("CREATE TABLE t (id INT) WITH ('bucket.num' = '1')").await;
+    let mut stream =
+        db.session.sql("SELECT id FROM fluss_scan('t', stop => 'never')").await.unwrap();
+    for id in 0..3 {
+        let write = async {
+            // By then the server is holding a fetch.
+            tokio::time::sleep(Duration::from_millis(300)).await;
+            db.run(&format!("INSERT INTO t VALUES ({id})")).await;
+        };
+        let (batch, ()) = tokio::join!(within("the row", stream.try_next()), write);
+        assert_eq!(lines(&[batch.unwrap().unwrap()]), [id.to_string()]);
+    }
+}

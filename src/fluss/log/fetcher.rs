@@ -28,6 +28,7 @@ pub(in crate::fluss) struct Fetcher {
     pub(super) budget: Arc<Budget>,
     pub(super) metrics: Arc<dyn Metrics>,
     pub(super) batch_rows: usize,
+    pub(super) splits: usize,
     /// The most that one bucket asks for.
     max_fetch: usize,
     /// Bytes for each offset in the latest response.
@@ -72,6 +73,7 @@ impl Fetcher {
             budget: Arc::clone(budget),
             metrics: Arc::clone(&scan.metrics),
             batch_rows: scan.batch_rows,
+            splits,
             max_fetch: max_fetch.min(options.bucket_fetch_bytes).min(options.fetch_bytes),
             density: AtomicUsize::new(256),
             wants,
@@ -135,6 +137,9 @@ async fn dispatch(
             Some(()) = in_flight.next() => continue,
             count = queue.recv_many(&mut wants, 4096) => if count == 0 { return Ok(()) },
         }
+        // Buckets that were answered together ask again together, and should stay in one request.
+        tokio::task::yield_now().await;
+        wants.extend(std::iter::from_fn(|| queue.try_recv().ok()));
         let mut open: HashMap<_, (usize, Vec<(Want, Reply)>)> = HashMap::new();
         for (want, reply) in wants {
             // A large fetch gets a connection, and so a server thread, of its own.

@@ -1,7 +1,7 @@
 //! One step along a bucket's log: a fetch, and everything that can go wrong with it.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::batch::{self, Batch, Witness};
 use super::fetcher::{Fetcher, Want};
@@ -18,6 +18,11 @@ use crate::source::{Counter, DRAINED_AND_DROPPED, End, Permit, Position, SplitId
 const TINY_BATCH: usize = 1024;
 /// Small batches are joined into runs of at most this many bytes.
 const MAX_RUN_BYTES: usize = 1 << 20;
+
+const BUSY_WAIT: Duration = Duration::from_millis(5);
+const IDLE_WAIT: Duration = Duration::from_millis(50);
+/// For how long after its last rows a bucket counts as busy.
+const BUSY_FOR: Duration = Duration::from_secs(2);
 
 /// What to do about an offset that has expired.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -40,6 +45,7 @@ pub(super) struct Pump {
     witness: Option<Witness>,
     expiry: Expiry,
     segments: Option<Segments>,
+    last_rows: Option<Instant>,
     whole_batches: bool,
     alone: bool,
     /// The epoch of the connections on which the witness was last seen.
@@ -72,6 +78,7 @@ impl Pump {
             wanted: u64::MAX,
             witness: None,
             segments: None,
+            last_rows: None,
             whole_batches: false,
             alone: false,
             epoch: 0,
@@ -96,7 +103,7 @@ impl Pump {
             .map(|known| self.fetcher.size_for(known.min(self.wanted)))
     }
 
-    /// Moves the position on, by some runs or by none, unless it is at the end or the log is idle.
+    /// Moves the position on, by some runs or by none, and waits for records if need be.
     pub(super) async fn step(&mut self, permit: Option<Permit>) -> Result<Vec<Run>> {
         self.try_step(permit).await.map_err(|error| {
             let drained = self.position.offset() >= self.watermark;
@@ -120,6 +127,9 @@ impl Pump {
                 return Ok(Vec::new());
             }
             match self.fetch().await {
+                Ok(Some(fetched)) if fetched.batches.is_empty() && self.due_end().is_none() => {
+                    backoff = None
+                }
                 Ok(Some(fetched)) => break fetched,
                 Ok(None) => {}
                 Err(error) => {
@@ -216,12 +226,25 @@ impl Pump {
         }
     }
 
+    /// For how long the server may hold a fetch at the log's end.
+    ///
+    /// An append does not wake a held fetch: the server answers only when the wait is over. So the
+    /// wait is a row's delay, and is kept short while rows are coming. There are just two lengths,
+    /// so that buckets can share requests.
     fn poll_wait(&self) -> Duration {
-        let poll = self.fetcher.connection.options().poll_timeout;
-        let End::Time(millis) = self.end else { return poll };
-        // In coarse steps, so that buckets still share requests.
-        let left = millis.saturating_sub(chrono::Utc::now().timestamp_millis());
-        poll.min(Duration::from_millis(if left > 1000 { 1000 } else { 100 }))
+        let busy = self.last_rows.is_some_and(|at| at.elapsed() < BUSY_FOR);
+        let wait = if busy { BUSY_WAIT } else { IDLE_WAIT };
+        // A request's cost grows with its buckets.
+        let scale = (1 + self.fetcher.splits / 64).min(10) as u32;
+        (wait * scale).min(self.fetcher.connection.options().poll_timeout)
+    }
+
+    /// The time at which the split ends, once it has come.
+    fn due_end(&self) -> Option<i64> {
+        match self.end {
+            End::Time(millis) if millis <= chrono::Utc::now().timestamp_millis() => Some(millis),
+            _ => None,
+        }
     }
 
     /// Whether the log still holds the batch that `witness` identifies.
@@ -336,7 +359,7 @@ impl Pump {
     async fn accept(&mut self, fetched: Fetched, permit: Arc<Permit>) -> Result<Vec<Run>> {
         let fetcher = Arc::clone(&self.fetcher);
         let Fetched { batches, projection, file } = fetched;
-        if let (End::Time(millis), true) = (self.end, batches.is_empty()) {
+        if let Some(millis) = self.due_end().filter(|_| batches.is_empty()) {
             let found = fetcher
                 .connection
                 .try_offsets(fetcher.table(), &[self.bucket()], OffsetKind::At(millis))
@@ -410,6 +433,7 @@ impl Pump {
             }
         }
         if count > 0 {
+            self.last_rows = Some(Instant::now());
             let offsets = self.position.offset().abs_diff(first);
             fetcher.observe(bytes, offsets as usize);
             // Once the hint is used up it was wrong, as under a filter.
