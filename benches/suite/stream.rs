@@ -102,8 +102,8 @@ fn tail(servers: &str) -> Result<Process> {
 
 /// The median and the 99th percentile of the seconds until a process prints a row just written.
 async fn delays(cluster: &Cluster, start: impl FnOnce() -> Result<Process>) -> Result<(f64, f64)> {
-    const WARM_UP: u64 = 200;
-    const MEASURED: u64 = 500;
+    const WARM_UP: u64 = 20;
+    const MEASURED: u64 = 100;
     cluster.create(TICKS, "(id BIGINT NOT NULL) WITH ('bucket.num' = '1')").await?;
     let mut process = start()?;
     let lines = BufReader::new(process.0.stdout.take().ok_or("the process has no output")?).lines();
