@@ -1,13 +1,9 @@
-//! The files that Fluss keeps in `remote.data.dir`, on a local path, S3 or OSS.
+//! Requests to object stores, and the credentials that they are made with.
 //!
-//! Object stores are reached with the user's keys or else with the server's security token, and
-//! never with credentials found on the machine.
+//! A store is reached with the user's keys or else with the server's security token, and never
+//! with credentials found on the machine.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
-use std::io;
-use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -18,13 +14,11 @@ use serde::Deserialize;
 use tokio::sync::Mutex;
 use url::{Host, Url};
 
+use super::location::{Object, Service};
 use crate::error::{Error, Result};
-use crate::runtime;
 
 const ATTEMPTS: u32 = 3;
 const BACKOFF: Duration = Duration::from_millis(200);
-/// A read's deadline grows with its size, so that a link of this speed still meets it.
-const SLOWEST_BYTES_PER_SECOND: u64 = 512 << 10;
 const SHORTEST_TOKEN_USE: Duration = Duration::from_secs(1);
 const LONGEST_TOKEN_USE: Duration = Duration::from_secs(3600);
 
@@ -38,224 +32,6 @@ pub(crate) struct Token {
 
 /// Asks the server for a token.
 pub(crate) type TokenSource = Arc<dyn Fn() -> BoxFuture<'static, Result<Token>> + Send + Sync>;
-
-/// Opens files by the paths that the server sends.
-pub(crate) struct Storage(Arc<Stores>);
-
-impl Storage {
-    /// `options` are the user's `client.fs.*` keys without that prefix.
-    pub(crate) fn new(
-        options: BTreeMap<String, String>,
-        tokens: TokenSource,
-        timeout: Duration,
-    ) -> Self {
-        Self(Arc::new(Stores { options, tokens, timeout, sessions: Mutex::default() }))
-    }
-
-    pub(crate) async fn open(&self, path: &str) -> Result<RemoteFile> {
-        let location = Location::parse(path).map_err(|error| error.context(path))?;
-        let stores = Arc::clone(&self.0);
-        let opened = runtime::run(async move {
-            match location {
-                Location::Local(path) => {
-                    let (file, len) = blocking(stores.timeout, move || {
-                        let file = File::open(path)?;
-                        let len = file.metadata()?.len();
-                        Ok((file, len))
-                    })
-                    .await?;
-                    Ok((Handle::Local(Arc::new(file)), len, stores))
-                }
-                Location::Object(object) => {
-                    let stat = |operator: Operator, key: String| async move {
-                        operator.stat(&key).await.map(|metadata| metadata.content_length())
-                    };
-                    let len = stores.call(&object, stores.timeout, stat).await?;
-                    Ok((Handle::Object(Arc::new(object)), len, stores))
-                }
-            }
-        });
-        let (handle, len, stores) = opened.await.map_err(|error| error.context(path))?;
-        Ok(RemoteFile { path: path.into(), len, handle, stores })
-    }
-}
-
-/// An open file. A local one stays readable after it is deleted.
-#[derive(Clone)]
-pub(crate) struct RemoteFile {
-    path: Arc<str>,
-    len: u64,
-    handle: Handle,
-    stores: Arc<Stores>,
-}
-
-#[derive(Clone)]
-enum Handle {
-    Local(Arc<File>),
-    Object(Arc<Object>),
-}
-
-impl RemoteFile {
-    pub(crate) fn path(&self) -> &str {
-        &self.path
-    }
-
-    pub(crate) fn len(&self) -> u64 {
-        self.len
-    }
-
-    /// Reads exactly these bytes.
-    pub(crate) async fn read(&self, range: Range<u64>) -> Result<Bytes> {
-        let file = self.clone();
-        runtime::run(file.fetch(range)).await.map_err(|error| error.context(self.path()))
-    }
-
-    async fn fetch(self, Range { start, end }: Range<u64>) -> Result<Bytes> {
-        let size = end.checked_sub(start).filter(|_| end <= self.len);
-        let Some(size) = size.and_then(|size| usize::try_from(size).ok()) else {
-            let len = self.len;
-            return Err(Error::storage(format!(
-                "bytes {start}..{end} lie outside its {len} bytes"
-            )));
-        };
-        if size == 0 {
-            return Ok(Bytes::new());
-        }
-        let allowance = Duration::from_secs((end - start) / SLOWEST_BYTES_PER_SECOND);
-        let deadline = self.stores.timeout.saturating_add(allowance);
-        let bytes = match self.handle {
-            Handle::Local(file) => {
-                blocking(deadline, move || {
-                    let mut buffer = vec![0; size];
-                    file.read_exact_at(&mut buffer, start)?;
-                    Ok(Bytes::from(buffer))
-                })
-                .await?
-            }
-            Handle::Object(object) => {
-                let read = move |operator: Operator, key: String| async move {
-                    operator.read_with(&key).range(start..end).await.map(|read| read.to_bytes())
-                };
-                self.stores.call(&object, deadline, read).await?
-            }
-        };
-        if bytes.len() != size {
-            let sent = bytes.len();
-            return Err(Error::storage(format!("the store sent {sent} bytes for {start}..{end}")));
-        }
-        Ok(bytes)
-    }
-}
-
-/// Runs a call to the local file system, which may be a network mount that hangs.
-async fn blocking<T: Send + 'static>(
-    deadline: Duration,
-    call: impl FnOnce() -> io::Result<T> + Send + 'static,
-) -> Result<T> {
-    let outcome = tokio::time::timeout(deadline, tokio::task::spawn_blocking(call)).await;
-    let outcome = outcome.map_err(|_| timed_out(deadline))?.map_err(Error::storage)?;
-    outcome.map_err(|error| match error.kind() {
-        io::ErrorKind::NotFound => Error::not_found(
-            "no such file. Either Fluss has deleted it, or the cluster's remote.data.dir is not \
-             mounted at this path on this machine.",
-        ),
-        _ => Error::storage(error),
-    })
-}
-
-fn timed_out(deadline: Duration) -> Error {
-    Error::storage(format!(
-        "no answer within {deadline:?}. Check that the storage can be reached from this machine, \
-         or raise client.request-timeout."
-    ))
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-enum Service {
-    S3,
-    Oss,
-}
-
-impl Service {
-    fn of(scheme: &str) -> Option<Self> {
-        match scheme.to_ascii_lowercase().as_str() {
-            "s3" | "s3a" => Some(Self::S3),
-            "oss" => Some(Self::Oss),
-            _ => None,
-        }
-    }
-
-    /// Its name in OpenDAL, in options and among the cargo features.
-    fn name(self) -> &'static str {
-        match self {
-            Self::S3 => "s3",
-            Self::Oss => "oss",
-        }
-    }
-
-    fn is_built(self) -> bool {
-        [(Self::S3, cfg!(feature = "s3")), (Self::Oss, cfg!(feature = "oss"))]
-            .contains(&(self, true))
-    }
-
-    fn key_options(self) -> &'static str {
-        match self {
-            Self::S3 => "client.fs.s3.access-key and client.fs.s3.secret-key",
-            Self::Oss => "client.fs.oss.accessKeyId and client.fs.oss.accessKeySecret",
-        }
-    }
-}
-
-#[derive(Debug, PartialEq)]
-struct Object {
-    service: Service,
-    bucket: String,
-    key: String,
-}
-
-#[derive(Debug, PartialEq)]
-enum Location {
-    Local(String),
-    Object(Object),
-}
-
-impl Location {
-    /// The server prints paths without URI escapes, so `%`, `?` and `#` stand for themselves.
-    fn parse(path: &str) -> Result<Self> {
-        let (scheme, rest) = match path.split_once(':') {
-            Some((scheme, rest)) if !scheme.contains('/') => (scheme, rest),
-            _ => ("file", path),
-        };
-        let (authority, rest) = match rest.strip_prefix("//") {
-            Some(rest) => rest.split_at(rest.find('/').unwrap_or(rest.len())),
-            None => ("", rest),
-        };
-        if scheme.eq_ignore_ascii_case("file") {
-            if !matches!(authority, "" | "localhost") || !rest.starts_with('/') {
-                return Err(Error::unsupported(
-                    "not an absolute path on this machine. Give the cluster an absolute \
-                     remote.data.dir.",
-                ));
-            }
-            return Ok(Self::Local(rest.to_owned()));
-        }
-        let Some(service) = Service::of(scheme) else {
-            return Err(Error::unsupported(format!(
-                "files on '{scheme}' cannot be read. The cluster's remote.data.dir must be a \
-                 local path, s3://, s3a:// or oss://."
-            )));
-        };
-        if !service.is_built() {
-            return Err(Error::unsupported(format!(
-                "this build cannot read files on '{scheme}'. Build datafusion-fluss with the \
-                 cargo feature '{}'.",
-                service.name()
-            )));
-        }
-        let key = rest.trim_start_matches('/').to_owned();
-        Ok(Self::Object(Object { service, bucket: authority.to_owned(), key }))
-    }
-}
 
 /// How to reach one service. It has no `Debug`, as it holds secrets.
 #[derive(Default)]
@@ -357,16 +133,24 @@ struct Session {
     operators: HashMap<String, Operator>,
 }
 
-struct Stores {
+pub(super) struct Stores {
     options: BTreeMap<String, String>,
     tokens: TokenSource,
-    timeout: Duration,
+    pub(super) timeout: Duration,
     sessions: Mutex<HashMap<Service, Session>>,
 }
 
 impl Stores {
+    pub(super) fn new(
+        options: BTreeMap<String, String>,
+        tokens: TokenSource,
+        timeout: Duration,
+    ) -> Self {
+        Self { options, tokens, timeout, sessions: Mutex::default() }
+    }
+
     /// Makes a request, again after a passing failure, and once more with a new token.
-    async fn call<T, F>(
+    pub(super) async fn call<T, F>(
         &self,
         object: &Object,
         deadline: Duration,
@@ -493,43 +277,16 @@ impl Stores {
     }
 }
 
-#[cfg(test)]
-impl Storage {
-    /// A storage with no options and no server behind it.
-    pub(crate) fn local() -> Self {
-        let tokens: TokenSource = Arc::new(|| Box::pin(async { Err(Error::other("no server")) }));
-        Self::new(BTreeMap::new(), tokens, Duration::from_secs(60))
-    }
+pub(super) fn timed_out(deadline: Duration) -> Error {
+    Error::storage(format!(
+        "no answer within {deadline:?}. Check that the storage can be reached from this machine, \
+         or raise client.request-timeout."
+    ))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::error::ErrorKind;
-
-    #[tokio::test]
-    async fn local_file_outlives_its_deletion_under_every_spelling() {
-        let dir = tempfile::tempdir().unwrap();
-        let path = dir.path().join("a b%20c:d#e");
-        for prefix in ["", "file:", "file://"] {
-            std::fs::write(&path, b"0123456789").unwrap();
-            let name = format!("{prefix}{}", path.display());
-            let file = Storage::local().open(&name).await.unwrap();
-            std::fs::remove_file(&path).unwrap();
-            assert_eq!(file.read(2..5).await.unwrap(), "234");
-            assert_eq!(file.read(2..11).await.unwrap_err().kind(), ErrorKind::Storage);
-            let missing = Storage::local().open(&name).await.err().unwrap();
-            assert_eq!(missing.kind(), ErrorKind::NotFound);
-            assert!(missing.to_string().contains(&name));
-        }
-    }
-
-    #[test]
-    fn other_schemes_are_refused_by_name() {
-        let error = Location::parse("hdfs://namenode/fluss/x").unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::Unsupported);
-        assert!(error.to_string().contains("'hdfs'"));
-    }
 
     #[tokio::test]
     async fn own_keys_win_and_a_token_fills_in_what_the_user_left_out() {
@@ -544,7 +301,7 @@ mod tests {
                     info: info.map(|(k, v)| (k.to_owned(), v.to_owned())).to_vec(),
                 })))
             });
-            Storage::new(options, tokens, Duration::from_secs(60)).0
+            Stores::new(options, tokens, Duration::from_secs(60))
         };
         let own = stores(&[("s3.access-key", "mine"), ("fs.s3a.secret.key", "s")]);
         let own = own.sign_in(Service::S3).await.unwrap();
