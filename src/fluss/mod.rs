@@ -37,4 +37,6 @@ pub(crate) use self::narrowing::Narrowing;
 pub(crate) use self::offsets::OffsetKind;
 pub(crate) use self::source::{FlussSource, ReadSpec, Tables};
 pub(crate) use self::table_info::{Bucket, Partition, TableInfo};
-pub(crate) use self::write::{Cut, Operation, Pending, Pipeline, Sealed, Writer};
+pub(crate) use self::write::{Cut, Operation, Pipeline, Writer};
+#[cfg(feature = "job")]
+pub(crate) use self::write::{Pending, Sealed};

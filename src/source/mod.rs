@@ -71,6 +71,7 @@ pub(crate) trait Source: Any + Debug + Send + Sync {
     fn open(&self, plan: &Plan, scan: Arc<ScanContext>) -> Result<Arc<dyn Reader>>;
 
     /// Tells the source that everything before the positions of `splits` is durably processed.
+    #[cfg(any(feature = "job", feature = "pulsar"))]
     async fn commit(&self, _splits: &[Split]) -> Result<()> {
         Ok(())
     }

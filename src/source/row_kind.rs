@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, StringArray};
+use arrow::array::{ArrayRef, StringArray};
 use arrow::buffer::{Buffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Field};
 
@@ -60,7 +60,10 @@ impl RowKind {
         Arc::new(StringArray::new(offsets, Buffer::from_vec(text), None))
     }
 
+    #[cfg(feature = "job")]
     pub(crate) fn from_column(column: &ArrayRef) -> Result<Vec<Self>> {
+        use arrow::array::AsArray;
+
         let text = arrow::compute::cast(column, &DataType::Utf8)?;
         text.as_string::<i32>().iter().map(|kind| kind.unwrap_or("NULL").parse()).collect()
     }

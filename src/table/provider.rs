@@ -215,6 +215,7 @@ impl FlussTable {
         Self { made: self.made, ..Self::new(self.source.clone()) }
     }
 
+    #[cfg(feature = "ballista")]
     pub(crate) fn source(&self) -> &FlussSource {
         &self.source
     }

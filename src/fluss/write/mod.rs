@@ -11,6 +11,7 @@ mod encode;
 mod pipeline;
 mod writer;
 
+#[cfg(feature = "job")]
 pub(crate) use self::encode::{Pending, Sealed};
 pub(crate) use self::pipeline::Pipeline;
 pub(crate) use self::writer::{Cut, Operation, Writer};
