@@ -22,6 +22,9 @@
 //! | Read a log as Arrow batches, and resume it later | [`FlussTable::changes`] |
 //! | Run any statement of the shell, Fluss's DDL included | [`FlussSession`] |
 //!
+//! Arrow's and DataFusion's types are part of this API, so an application needs the same major
+//! versions of both: Arrow 59 and DataFusion 55.
+//!
 //! # Features
 //!
 //! With `default-features = false` the crate is the provider and [`FlussSession`] alone.
@@ -38,11 +41,6 @@
 
 #![forbid(unsafe_code)]
 #![deny(missing_docs)]
-// The core has parts that only some features use. A build with all of them finds real dead code.
-#![cfg_attr(
-    not(all(feature = "cli", feature = "flight", feature = "ballista", feature = "pulsar")),
-    allow(dead_code, unused_imports)
-)]
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
 mod catalog;
@@ -52,6 +50,7 @@ mod checkpoint;
 pub mod cli;
 #[cfg(feature = "ballista")]
 pub mod cluster;
+mod decimal;
 mod error;
 mod exec;
 #[cfg(feature = "flight")]

@@ -1,5 +1,6 @@
 //! Where a read of a topic starts and stops, as users say it.
 
+use std::fmt;
 use std::str::FromStr;
 
 use crate::error::{Error, Result};
@@ -7,7 +8,7 @@ use crate::source::{MessageId, parse_timestamp};
 
 /// The id of a message. It parses from `ledger:entry[:partition[:index]]`, which is how the column
 /// `__message_id` and Pulsar's Java client spell it. Without an index it means a whole batch.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct PulsarMessageId {
     ledger: i64,
     entry: i64,
@@ -81,6 +82,13 @@ impl PulsarMessageId {
         };
         let id = Self { ledger, entry, partition: given(partition)?, index: given(index)? };
         (ledger >= 0 && entry >= 0).then_some(id)
+    }
+}
+
+impl fmt::Display for PulsarMessageId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}:{}", self.ledger, self.entry, self.partition.unwrap_or(-1))?;
+        self.index.map_or(Ok(()), |index| write!(f, ":{index}"))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Payloads as Arrow rows: which decoder a topic takes, and the decoders but Avro's.
+//! Payloads as Arrow rows: which decoder a topic takes, and the one for single values.
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -9,9 +9,9 @@ use arrow::array::{
 };
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
-use arrow::json::ReaderBuilder;
 
 use super::avro::{self, AvroDecoder};
+use super::json::Json;
 use super::messages::Registered;
 use super::spec::{Format, Spec};
 use crate::error::{Error, Result};
@@ -106,52 +106,9 @@ pub(super) fn decoder(writer: &Registered, reader: &Registered) -> Result<Arc<dy
     Ok(Arc::new(Primitive(data_type)))
 }
 
-#[derive(Debug)]
-struct Json(SchemaRef);
-
-impl Json {
-    fn new(columns: Fields) -> Result<Self> {
-        // Arrow would read them as hexadecimal, and producers write Base64.
-        let is_binary = |field: &Field| {
-            matches!(
-                field.data_type(),
-                DataType::Binary | DataType::LargeBinary | DataType::BinaryView
-            )
-        };
-        if columns.iter().any(|field| is_binary(field)) {
-            return Err(Error::unsupported(
-                "JSON has no bytes. Declare a string, and use decode(column, 'base64').",
-            ));
-        }
-        let schema = Arc::new(Schema::new(nullable(&columns)));
-        ReaderBuilder::new(Arc::clone(&schema)).build_decoder().map_err(Error::unsupported)?;
-        Ok(Self(schema))
-    }
-}
-
 /// The same columns, all nullable: a message may have no value.
 pub(super) fn nullable(columns: &Fields) -> Vec<Field> {
     columns.iter().map(|field| field.as_ref().clone().with_nullable(true)).collect()
-}
-
-impl PulsarDecoder for Json {
-    fn schema(&self) -> SchemaRef {
-        Arc::clone(&self.0)
-    }
-
-    fn decode(&self, payloads: &[&[u8]]) -> Result<RecordBatch> {
-        let builder = ReaderBuilder::new(self.schema())
-            .with_batch_size(payloads.len() + 1)
-            .with_coerce_primitive(true);
-        let mut decoder = builder.build_decoder()?;
-        for (index, payload) in payloads.iter().enumerate() {
-            decoder.decode(payload)?;
-            if decoder.has_partial_record() || decoder.len() != index + 1 {
-                return Err(Error::corrupt("it is not one whole JSON object"));
-            }
-        }
-        Ok(decoder.flush()?.unwrap_or_else(|| RecordBatch::new_empty(self.schema())))
-    }
 }
 
 /// A payload that is one value. Numbers are big-endian.

@@ -21,6 +21,7 @@ mod decode;
 mod entry;
 #[cfg(feature = "job")]
 mod job;
+mod json;
 mod messages;
 mod reader;
 mod rows;

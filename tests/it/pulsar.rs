@@ -3,7 +3,7 @@
 use std::fs;
 use std::ops::Range;
 
-use datafusion_fluss::{Checkpoint, PulsarStop, PulsarTable, PulsarTableBuilder};
+use datafusion_fluss::{Checkpoint, PulsarMessageId, PulsarStop, PulsarTable, PulsarTableBuilder};
 use serde_json::{Value, json};
 
 use crate::support::pulsar::{Broker, broker};
@@ -63,6 +63,7 @@ async fn every_compression_reads_batched_and_not() {
 async fn cursors_are_exact_inside_a_batch() {
     let db = Db::new().await;
     let ids = publish(broker(), "cursors", 0..30);
+    assert_eq!(ids[13].parse::<PulsarMessageId>().unwrap().to_string(), ids[13]);
     let between = |start: String, stop: String| {
         format!(
             "SELECT * FROM {}",
@@ -155,6 +156,30 @@ async fn bad_input_is_named_or_skipped() {
 
     broker().send("chunked", json!({"values": ["x".repeat(5000)], "chunk": 1000}));
     db.refuses(&format!("SELECT * FROM {}", scan("chunked", "")), "chunked message").await;
+}
+
+#[tokio::test]
+async fn fraction_in_an_integer_column_is_an_error_that_names_it() {
+    let db = Db::new().await;
+    broker().send("fraction", json!({"values": [{"id": 1}, {"id": 2.5}, {"id": 3}], "batch": 10}));
+    let select = |more: &str| format!("SELECT id FROM {}", scan("fraction", more));
+    db.refuses(&select(IDS), "column 'id': Int64 cannot hold '2.5'").await;
+    db.check(&select(&format!("{IDS}, on_error => 'skip'")), &["1", "3"]).await;
+}
+
+#[tokio::test]
+async fn example_of_the_manual_runs() {
+    let db = Db::new().await;
+    publish(broker(), "clicks", 0..3);
+    let (url, token) = (&broker().url, &broker().token);
+    let page = include_str!("../../docs/pulsar.md");
+    let example = page.split("```").find_map(|block| block.strip_prefix("sql\n")).unwrap();
+    let example = example
+        .replace("pulsar://127.0.0.1:6650", url)
+        .replace("service_url =>", &format!("token => '{token}', service_url =>"))
+        .replace("'service_url'", &format!("'token' '{token}', 'service_url'"));
+    assert_eq!(example.matches("pulsar://").count(), example.matches(url.as_str()).count());
+    db.run(&example).await;
 }
 
 #[tokio::test]

@@ -1,0 +1,185 @@
+//! JSON payloads as Arrow rows.
+//!
+//! Arrow's reader cuts off the digits that an integer or a decimal cannot hold. So it is asked for
+//! their text, which is converted here.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayData, Decimal128Array, RecordBatch, StringArray, make_array};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
+use arrow::json::ReaderBuilder;
+
+use super::decode::{PulsarDecoder, nullable};
+use crate::decimal::parse_decimal;
+use crate::error::{Error, Result};
+
+#[derive(Debug)]
+pub(super) struct Json {
+    schema: SchemaRef,
+    /// What Arrow is asked for: `schema`, with text in place of integers and decimals.
+    spelled: SchemaRef,
+}
+
+impl Json {
+    pub(super) fn new(columns: Fields) -> Result<Self> {
+        // Arrow would read them as hexadecimal, and producers write Base64.
+        let is_binary = |field: &Field| {
+            matches!(
+                field.data_type(),
+                DataType::Binary | DataType::LargeBinary | DataType::BinaryView
+            )
+        };
+        if columns.iter().any(|field| is_binary(field)) {
+            return Err(Error::unsupported(
+                "JSON has no bytes. Declare a string, and use decode(column, 'base64').",
+            ));
+        }
+        let schema = Arc::new(Schema::new(nullable(&columns)));
+        ReaderBuilder::new(Arc::clone(&schema)).build_decoder().map_err(Error::unsupported)?;
+        let spelled =
+            Arc::new(Schema::new(schema.fields().iter().map(spelled).collect::<Fields>()));
+        Ok(Self { schema, spelled })
+    }
+}
+
+impl PulsarDecoder for Json {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn decode(&self, payloads: &[&[u8]]) -> Result<RecordBatch> {
+        let builder = ReaderBuilder::new(Arc::clone(&self.spelled))
+            .with_batch_size(payloads.len() + 1)
+            .with_coerce_primitive(true);
+        let mut decoder = builder.build_decoder()?;
+        for (index, payload) in payloads.iter().enumerate() {
+            decoder.decode(payload)?;
+            if decoder.has_partial_record() || decoder.len() != index + 1 {
+                return Err(Error::corrupt("it is not one whole JSON object"));
+            }
+        }
+        let Some(rows) = decoder.flush()? else {
+            return Ok(RecordBatch::new_empty(self.schema()));
+        };
+        let columns = self.schema.fields().iter().zip(rows.columns()).map(|(field, values)| {
+            exact(values.to_data(), field.data_type())
+                .map(make_array)
+                .map_err(|error| error.context(format_args!("column '{}'", field.name())))
+        });
+        Ok(RecordBatch::try_new(self.schema(), columns.collect::<Result<Vec<_>>>()?)?)
+    }
+}
+
+/// The precision and scale of a type whose values are converted here.
+fn digits(data_type: &DataType) -> Option<(u8, i8)> {
+    match *data_type {
+        DataType::Decimal32(precision, scale)
+        | DataType::Decimal64(precision, scale)
+        | DataType::Decimal128(precision, scale) => Some((precision, scale)),
+        _ => data_type.is_integer().then_some((20, 0)),
+    }
+}
+
+/// `field`, with text in place of its integers and decimals at any depth.
+fn spelled(field: &FieldRef) -> FieldRef {
+    let data_type = match field.data_type() {
+        number if digits(number).is_some() => DataType::Utf8,
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(spelled).collect()),
+        DataType::List(item) => DataType::List(spelled(item)),
+        DataType::LargeList(item) => DataType::LargeList(spelled(item)),
+        DataType::FixedSizeList(item, size) => DataType::FixedSizeList(spelled(item), *size),
+        DataType::Map(entries, sorted) => DataType::Map(spelled(entries), *sorted),
+        other => other.clone(),
+    };
+    Arc::new(field.as_ref().clone().with_data_type(data_type))
+}
+
+/// Undoes [`spelled`].
+fn exact(values: ArrayData, to: &DataType) -> Result<ArrayData> {
+    if values.data_type() == to {
+        return Ok(values);
+    }
+    if let Some((precision, scale)) = digits(to) {
+        return numbers(&StringArray::from(values), to, precision, scale);
+    }
+    let fields: &[FieldRef] = match to {
+        DataType::Struct(fields) => fields,
+        DataType::List(child)
+        | DataType::LargeList(child)
+        | DataType::FixedSizeList(child, _)
+        | DataType::Map(child, _) => std::slice::from_ref(child),
+        _ => &[],
+    };
+    let children = values.child_data().iter().zip(fields);
+    let children = children.map(|(child, field)| exact(child.clone(), field.data_type()));
+    let children = children.collect::<Result<Vec<_>>>()?;
+    Ok(values.into_builder().data_type(to.clone()).child_data(children).build()?)
+}
+
+fn numbers(texts: &StringArray, to: &DataType, precision: u8, scale: i8) -> Result<ArrayData> {
+    let limit = 10_u128.saturating_pow(u32::from(precision));
+    let number = |text: &str| {
+        let plain = if scale == 0 { text.parse::<i64>().ok().map(i128::from) } else { None };
+        let value = plain.or_else(|| parse_decimal(text, scale));
+        value.filter(|value| value.unsigned_abs() < limit).ok_or_else(|| {
+            Error::corrupt(format!(
+                "{to} cannot hold '{text:.100}' exactly. Declare a wider type, or DOUBLE"
+            ))
+        })
+    };
+    let values = texts.iter().map(|text| text.map(&number).transpose());
+    let values = values.collect::<Result<Decimal128Array>>()?;
+    let values = values.with_precision_and_scale(precision, scale)?;
+    let strict = CastOptions { safe: false, ..CastOptions::default() };
+    Ok(cast_with_options(&values, to, &strict)?.to_data())
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::util::display::array_value_to_string;
+
+    use super::*;
+    use crate::pulsar::columns;
+
+    fn read(declared: &str, value: &str) -> Result<String> {
+        let json = Json::new(columns::parse(&format!("n {declared}"))?)?;
+        let payload = format!(r#"{{"n": {value}}}"#);
+        let rows = json.decode(&[payload.as_bytes(), "{}".as_bytes()])?;
+        assert!(rows.column(0).is_null(1));
+        Ok(array_value_to_string(rows.column(0), 0)?)
+    }
+
+    #[test]
+    fn numbers_that_fit_are_exact_in_every_spelling() {
+        for (declared, value, expected) in [
+            ("INT", "2.0", "2"),
+            ("INT", "-1.5e3", "-1500"),
+            ("INT", r#""7""#, "7"),
+            ("BIGINT", "9007199254740993.0", "9007199254740993"),
+            ("DECIMAL(4, 2)", "12.500", "12.50"),
+            ("ARRAY<ROW<a INT, b DOUBLE>>", r#"[{"a": 1, "b": 0.5}]"#, "[{a: 1, b: 0.5}]"),
+            ("MAP<STRING, TINYINT>", r#"{"k": 1}"#, "{k: 1}"),
+        ] {
+            assert_eq!(read(declared, value).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn numbers_that_would_change_are_refused_by_column() {
+        for (declared, value) in [
+            ("INT", "1.5"),
+            ("INT", "1e-1"),
+            ("INT", "true"),
+            ("TINYINT", "128"),
+            ("BIGINT", "-9223372036854775809"),
+            ("DECIMAL(4, 2)", "1.255"),
+            ("DECIMAL(4, 2)", "100"),
+            ("ARRAY<ROW<a INT>>", r#"[{"a": 1}, {"a": 1.5}]"#),
+            ("MAP<STRING, INT>", r#"{"k": 1.5}"#),
+        ] {
+            let error = read(declared, value).unwrap_err().to_string();
+            assert!(error.starts_with("column 'n': "), "{value}: {error}");
+        }
+    }
+}
