@@ -1,6 +1,9 @@
 //! The Flight SQL server, as `fluss-sql serve`, through Arrow's Rust and JDBC clients.
 
+use std::future::poll_fn;
 use std::io::{BufRead, BufReader};
+use std::net::TcpListener;
+use std::pin::Pin;
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,12 +13,15 @@ use arrow_flight::decode::FlightRecordBatchStream;
 use arrow_flight::error::{FlightError, Result};
 use arrow_flight::sql::client::FlightSqlServiceClient;
 use arrow_flight::sql::{
-    CommandGetPrimaryKeys, CommandGetTables, CommandStatementIngest, TableDefinitionOptions,
-    TableExistsOption, TableNotExistOption,
+    CommandGetDbSchemas, CommandGetPrimaryKeys, CommandGetTables, CommandGetXdbcTypeInfo,
+    CommandStatementIngest, SqlInfo, TableDefinitionOptions, TableExistsOption,
+    TableNotExistOption,
 };
 use arrow_flight::{Action, CancelFlightInfoRequest, FlightInfo};
 use futures::{TryStreamExt, stream};
 use prost::Message;
+use tonic::body::Body;
+use tonic::codegen::{Body as _, Service as _, http};
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 
 use crate::support::peer::jdk_tool;
@@ -50,9 +56,33 @@ impl Server {
         server
     }
 
-    async fn client(&self) -> Client {
+    async fn channel(&self) -> Channel {
         let endpoint = Endpoint::from_shared(format!("http://{}", self.address)).unwrap();
-        Client::new(endpoint.connect().await.unwrap())
+        endpoint.connect().await.unwrap()
+    }
+
+    async fn client(&self) -> Client {
+        Client::new(self.channel().await)
+    }
+
+    /// The bytes that answer gRPC's standard health check with an empty request.
+    async fn health(&self) -> Vec<u8> {
+        let request = http::Request::post("/grpc.health.v1.Health/Check")
+            .header("content-type", "application/grpc")
+            .header("te", "trailers")
+            .body(Body::new("\0".repeat(5)))
+            .unwrap();
+        let mut channel = self.channel().await;
+        poll_fn(|cx| channel.poll_ready(cx)).await.unwrap();
+        let mut body = channel.call(request).await.unwrap().into_body();
+        let mut bytes = Vec::new();
+        while let Some(frame) = poll_fn(|cx| Pin::new(&mut body).poll_frame(cx)).await {
+            match frame.unwrap().into_data() {
+                Ok(data) => bytes.extend_from_slice(&data),
+                Err(last) => assert_eq!(last.into_trailers().unwrap()["grpc-status"], "0"),
+            }
+        }
+        bytes
     }
 }
 
@@ -157,6 +187,29 @@ async fn prepared_statements_take_parameters_and_metadata_names_the_key() {
         lines(&fetch(&mut client, &info).await.unwrap()),
         [format!("fluss|{}|users|id|PK_id|1", db.name)]
     );
+}
+
+#[tokio::test]
+async fn metadata_lists_catalogs_databases_types_and_the_servers_name() {
+    let db = Db::new().await;
+    let server = Server::start(&db, &[]);
+    let mut client = server.client().await;
+
+    let info = client.get_catalogs().await.unwrap();
+    assert!(lines(&fetch(&mut client, &info).await.unwrap()).iter().any(|name| name == "fluss"));
+    let databases =
+        CommandGetDbSchemas { catalog: None, db_schema_filter_pattern: Some(db.name.clone()) };
+    let info = client.get_db_schemas(databases).await.unwrap();
+    assert_eq!(lines(&fetch(&mut client, &info).await.unwrap()), [format!("fluss|{}", db.name)]);
+
+    // 4 is `java.sql.Types.INTEGER`.
+    let info =
+        client.get_xdbc_type_info(CommandGetXdbcTypeInfo { data_type: Some(4) }).await.unwrap();
+    let types = lines(&fetch(&mut client, &info).await.unwrap());
+    assert!(types.len() == 1 && types[0].starts_with("INT|4|"), "{types:?}");
+    let info = client.get_sql_info(vec![SqlInfo::FlightSqlServerName]).await.unwrap();
+    let names = lines(&fetch(&mut client, &info).await.unwrap());
+    assert!(names.len() == 1 && names[0].contains("datafusion-fluss"), "{names:?}");
 }
 
 #[tokio::test]
@@ -296,6 +349,20 @@ async fn only_the_health_check_goes_without_a_password_or_token() {
 }
 
 #[tokio::test]
+async fn grpc_health_check_says_whether_the_cluster_answers() {
+    // gRPC's frame of two bytes, around a `HealthCheckResponse`: 1 is SERVING, 2 NOT_SERVING.
+    let answer = |status: u8| [0, 0, 0, 0, 2, 0x08, status];
+    let db = Db::new().await;
+    let server = Server::with_env(&db, &[], &[("FLUSS_SERVE_TOKEN", "t0ken")]);
+    assert_eq!(within("the health check", server.health()).await, answer(1));
+
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let servers = format!("bootstrap.servers={}", silent.local_addr().unwrap());
+    let server = Server::start(&db, &["--conf", &servers]);
+    assert_eq!(within("the health check", server.health()).await, answer(2));
+}
+
+#[tokio::test]
 async fn tls_server_answers_only_encrypted_clients() {
     let db = Db::new().await;
     let [cert, key] = ["cert", "key"].map(|name| format!("{ROOT}/tests/fixtures/tls/{name}.pem"));
@@ -338,6 +405,24 @@ async fn files_are_out_of_reach_unless_allowed() {
         refuses(&mut refused, sql, "external access is off").await;
         query(&mut allowed, sql).await.unwrap();
     }
+}
+
+#[tokio::test]
+async fn table_functions_cannot_make_the_server_connect_elsewhere() {
+    let db = Db::new().await;
+    let table = db.table("t");
+    db.run(&format!("CREATE TABLE {table} (id INT)")).await;
+    let elsewhere = TcpListener::bind("127.0.0.1:0").unwrap();
+    elsewhere.set_nonblocking(true).unwrap();
+    let address = elsewhere.local_addr().unwrap();
+    let server = Server::start(&db, &[]);
+    let mut client = server.client().await;
+
+    let sql = format!("SELECT * FROM pulsar_scan('t', service_url => 'pulsar://{address}')");
+    refuses(&mut client, &sql, "external access is off").await;
+    let sql = format!("SELECT * FROM fluss_scan('{table}', bootstrap_servers => '{address}')");
+    refuses(&mut client, &sql, "bootstrap_servers").await;
+    assert_eq!(elsewhere.accept().unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
 }
 
 #[cfg(unix)]
