@@ -78,6 +78,9 @@ impl Error {
     }
 
     /// The error of this crate that caused a failed query, if one did.
+    ///
+    /// [`ErrorKind::ResourcesExhausted`] is not found, as it travels as DataFusion's own
+    /// [`DataFusionError::ResourcesExhausted`]. `Error::from` gives the kind of every failure.
     pub fn find(error: &DataFusionError) -> Option<&Self> {
         let mut cause: Option<&(dyn std::error::Error + 'static)> = Some(error.find_root());
         while let Some(error) = cause {

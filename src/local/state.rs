@@ -18,6 +18,7 @@ const FORMAT: u64 = 1;
 /// One process of a cluster.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Server {
     /// Keeps the cluster's metadata.
     ZooKeeper,
