@@ -62,6 +62,9 @@ impl PulsarDecoder for Json {
         let Some(rows) = decoder.flush()? else {
             return Ok(RecordBatch::new_empty(self.schema()));
         };
+        if self.spelled == self.schema {
+            return Ok(rows);
+        }
         let columns = self.schema.fields().iter().zip(rows.columns()).map(|(field, values)| {
             exact(values.to_data(), field.data_type())
                 .map(make_array)
