@@ -13,8 +13,8 @@ use arrow::datatypes::DataType;
 use super::log::{Fetcher, LogStream, Run};
 use super::row::KeyFormat;
 use super::snapshot::ServerScan;
-use super::sst::SnapshotEntries;
-use super::tail::{self, Changed, Class};
+use super::sst::{Key, SnapshotEntries};
+use super::tail::{self, Changed, Class, SortedKeys};
 use super::values::{Columns, Values, split_value};
 use super::{Bucket, OffsetKind};
 use crate::error::{Error, ErrorKind, Result};
@@ -66,7 +66,7 @@ enum Base {
 /// The snapshot's rows that the tail replaces or deletes.
 enum Hidden {
     None,
-    ByKey(Changed),
+    ByKey(SortedKeys),
     /// A bit for each entry of the snapshot, and how many have been passed.
     ByPlace(BooleanBufferBuilder, usize),
 }
@@ -143,8 +143,9 @@ impl CurrentRows {
             let bits = (live.len() + hidden.len()) / 8;
             self.live = Some(live.finish());
             if of == 1 && by_key && rows.snapshot.is_some() {
-                let bytes = changed.bytes();
-                self.hidden = Hidden::ByKey(changed);
+                let keys = changed.into_sorted();
+                let bytes = keys.bytes();
+                self.hidden = Hidden::ByKey(keys);
                 return Ok(bits + bytes);
             }
             self.hidden = Hidden::ByPlace(hidden, 0);
@@ -217,7 +218,7 @@ impl CurrentRows {
             Base::None => {}
             Base::Files(entries) => {
                 while let wanted @ 1.. = sources.scan.batch_rows.saturating_sub(values.len()) {
-                    let mut visit = |key: &[u8], value: &[u8]| match hidden.covers(key) {
+                    let mut visit = |key: Key<'_>, value: &[u8]| match hidden.covers(key) {
                         true => Ok(()),
                         false => split_value(value).and_then(|(id, row)| values.push(id, row)),
                     };
@@ -246,10 +247,10 @@ impl CurrentRows {
 impl Hidden {
     /// Whether the snapshot's next entry, which has `key`, is hidden.
     #[inline]
-    fn covers(&mut self, key: &[u8]) -> bool {
+    fn covers(&mut self, key: Key<'_>) -> bool {
         match self {
             Self::None => false,
-            Self::ByKey(changed) => changed.contains(key),
+            Self::ByKey(keys) => keys.pass(key),
             Self::ByPlace(bits, passed) => {
                 *passed += 1;
                 *passed <= bits.len() && bits.get_bit(*passed - 1)

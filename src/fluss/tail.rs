@@ -11,6 +11,7 @@ use hashbrown::{DefaultHashBuilder, HashTable};
 
 use super::log::{Expiry, Fetcher, LogStream};
 use super::row::KeyFormat;
+use super::sst::{Key, KeyPlace};
 use crate::error::Result;
 use crate::source::{End, Position, Rows, SplitId};
 
@@ -42,7 +43,6 @@ impl Changed {
         self.entries.is_empty()
     }
 
-    #[inline]
     pub(super) fn contains(&self, key: &[u8]) -> bool {
         self.entries
             .find(self.hasher.hash_one(key), |entry| self.keys[entry.start..entry.end] == *key)
@@ -50,7 +50,18 @@ impl Changed {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.entries.allocation_size() + self.keys.capacity()
+        // With room to sort them.
+        self.entries.allocation_size()
+            + self.keys.capacity()
+            + self.entries.len() * size_of::<KeyPlace>()
+    }
+
+    pub(super) fn into_sorted(self) -> SortedKeys {
+        let Self { entries, keys, .. } = self;
+        let mut places: Vec<_> =
+            entries.iter().map(|entry| KeyPlace::new(&keys, entry.start, entry.end)).collect();
+        places.sort_unstable_by(|a, b| b.key(&keys).cmp(&a.key(&keys)));
+        SortedKeys { places, keys }
     }
 
     /// Forgets the keys. The hash function stays, and with it the classes.
@@ -111,6 +122,30 @@ impl Changed {
         keys.extend_from_slice(key);
         entries.insert_unique(hash, entry, |entry| hasher.hash_one(&keys[entry.start..entry.end]));
         None
+    }
+}
+
+/// Keys to compare with others that come in ascending order.
+pub(super) struct SortedKeys {
+    /// Those not yet passed, the lowest last.
+    places: Vec<KeyPlace>,
+    keys: Vec<u8>,
+}
+
+impl SortedKeys {
+    pub(super) fn bytes(&self) -> usize {
+        size_of_val(self.places.as_slice()) + self.keys.capacity()
+    }
+
+    /// Forgets the keys up to `key`, and tells whether it was among them.
+    #[inline]
+    pub(super) fn pass(&mut self, key: Key<'_>) -> bool {
+        while let Some(lowest) = self.places.pop_if(|lowest| lowest.key(&self.keys) <= key) {
+            if lowest.key(&self.keys) == key {
+                return true;
+            }
+        }
+        false
     }
 }
 

@@ -113,6 +113,11 @@ impl Values {
         Ok(decoder)
     }
 
+    /// Reports any fault in the rows pushed so far.
+    pub(super) fn flush(&mut self) -> Result<()> {
+        self.decoders.iter_mut().try_for_each(|(_, decoder)| decoder.flush())
+    }
+
     /// The rows pushed since the last call, in order.
     pub(super) fn finish(&mut self) -> Result<Columns> {
         let fields = self.schemas.table.schema.fields();

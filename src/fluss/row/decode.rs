@@ -1,9 +1,10 @@
 //! Decodes rows straight into Arrow buffers.
 
 use std::mem;
+use std::sync::Arc;
 
-use arrow::array::{ArrayData, ArrayRef, NullBufferBuilder, make_array};
-use arrow::buffer::{BooleanBuffer, Buffer, MutableBuffer};
+use arrow::array::{ArrayData, ArrayRef, NullBufferBuilder, StringArray, make_array};
+use arrow::buffer::{BooleanBuffer, Buffer, MutableBuffer, OffsetBuffer};
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 
@@ -15,13 +16,22 @@ use super::reader::{
 use crate::error::{Error, Result};
 use crate::fluss::type_mapper::{FlussType, to_arrow};
 
+/// How many bytes of rows are decoded together. They stay in the processor's first cache.
+const STAGED_BYTES: usize = 12 << 10;
+
 /// Collects rows of one schema and turns them into arrays.
+///
+/// Rows are decoded some at a time, column by column. A field's place depends on the field before
+/// it, so only across rows can the processor work on several at once.
 pub(crate) struct RowDecoder {
     header: Header,
     /// The schema's columns, up to the last projected one.
     columns: Vec<Column>,
     projection: Vec<usize>,
     len: usize,
+    /// The rows that are yet to be decoded, and where each of them ends.
+    staged: Vec<u8>,
+    ends: Vec<usize>,
     /// Set once a row was read in part, which leaves the columns out of step.
     fault: Option<Fault>,
 }
@@ -52,17 +62,46 @@ impl RowDecoder {
             }
         }
         let header = Header::new(format, types);
-        Ok(Self { header, columns, projection: projection.to_vec(), len: 0, fault: None })
+        Ok(Self {
+            header,
+            columns,
+            projection: projection.to_vec(),
+            len: 0,
+            staged: Vec::new(),
+            ends: Vec::new(),
+            fault: None,
+        })
     }
 
-    /// Adds a row. After an error the batch is lost: the next [`Self::finish`] fails too.
+    /// Adds a row. A fault in it may show only in a later call, and at the latest in
+    /// [`Self::flush`]. After an error the batch is lost: the next [`Self::finish`] fails too.
+    #[inline]
     pub(crate) fn push(&mut self, row: &[u8]) -> Result<()> {
-        if let Err(fault) = read_row(self.header, &mut self.columns, row) {
-            self.fault = Some(fault);
-            return Err(fault.into());
-        }
         self.len += 1;
-        Ok(())
+        self.staged.extend_from_slice(row);
+        self.ends.push(self.staged.len());
+        if self.staged.len() < STAGED_BYTES { Ok(()) } else { self.flush() }
+    }
+
+    /// Decodes the rows that were pushed.
+    pub(crate) fn flush(&mut self) -> Result<()> {
+        let outcome = self.decode_staged();
+        self.staged.clear();
+        self.ends.clear();
+        self.fault = self.fault.or(outcome.err());
+        Ok(outcome?)
+    }
+
+    fn decode_staged(&mut self) -> Read<()> {
+        let Self { header, columns, staged, ends, .. } = self;
+        match header.format {
+            RowFormat::Compacted => {
+                read_columns(*header, columns, staged, ends, |data| Ok(Compacted(data)))
+            }
+            RowFormat::Indexed => read_columns(*header, columns, staged, ends, |mut data| {
+                Ok(Indexed { lengths: take(&mut data, header.length_bytes)?, data })
+            }),
+        }
     }
 
     /// The number of rows since the last [`Self::finish`].
@@ -72,6 +111,8 @@ impl RowDecoder {
 
     /// Hands out the projected columns, in the projection's order, and starts a new batch.
     pub(crate) fn finish(&mut self) -> Result<Vec<ArrayRef>> {
+        // It notes a fault, which is reported below.
+        let _ = self.flush();
         self.len = 0;
         // Every column is emptied before any error is returned.
         let columns: Vec<_> =
@@ -80,10 +121,43 @@ impl RowDecoder {
             return Err(fault.into());
         }
         let damaged = |error| Error::corrupt(format!("a row does not match its schema: {error}"));
-        columns.into_iter().map(|data| data.map(make_array).map_err(damaged)).collect()
+        columns.into_iter().map(|array| array.map_err(damaged)).collect()
     }
 }
 
+/// Reads the rows of `staged`, which `ends` part, with a reader from `open` for each.
+fn read_columns<'a, R: Reader<'a>>(
+    header: Header,
+    columns: &mut [Column],
+    staged: &'a [u8],
+    ends: &[usize],
+    open: impl Fn(&'a [u8]) -> Read<R>,
+) -> Read<()> {
+    let mut rows = Vec::with_capacity(ends.len());
+    let mut some_null = vec![0; header.null_bytes];
+    let mut start = 0;
+    for &end in ends {
+        let mut data = &staged[mem::replace(&mut start, end)..end];
+        let nulls = take(&mut data, header.null_bytes)?;
+        some_null.iter_mut().zip(nulls).for_each(|(some, own)| *some |= own);
+        rows.push((nulls, open(data)?));
+    }
+    for (index, column) in columns.iter_mut().enumerate() {
+        let nullable = is_set(&some_null, index).then_some(index);
+        // Each of the commonest kinds gets a loop of its own.
+        match column.kind {
+            Kind::Int => column.read_all(Kind::Int, &mut rows, nullable),
+            Kind::BigInt => column.read_all(Kind::BigInt, &mut rows, nullable),
+            Kind::Double => column.read_all(Kind::Double, &mut rows, nullable),
+            Kind::ShortDecimal => column.read_all(Kind::ShortDecimal, &mut rows, nullable),
+            Kind::Bytes => column.read_all(Kind::Bytes, &mut rows, nullable),
+            other => column.read_all(other, &mut rows, nullable),
+        }?;
+    }
+    Ok(())
+}
+
+/// Reads a nested row.
 fn read_row(header: Header, columns: &mut [Column], mut data: &[u8]) -> Read<()> {
     let nulls = take(&mut data, header.null_bytes)?;
     match header.format {
@@ -96,13 +170,10 @@ fn read_row(header: Header, columns: &mut [Column], mut data: &[u8]) -> Read<()>
 }
 
 fn read_fields<'a>(mut reader: impl Reader<'a>, nulls: &[u8], columns: &mut [Column]) -> Read<()> {
-    let any_null = nulls.iter().any(|&byte| byte != 0);
     for (index, column) in columns.iter_mut().enumerate() {
-        match (any_null && is_set(nulls, index), column.wanted) {
-            (false, true) => column.read(&mut reader)?,
-            (false, false) => skip(&mut reader, column.kind)?,
-            (true, true) => column.push_null(),
-            (true, false) => {}
+        match is_set(nulls, index) {
+            true => column.push_null(),
+            false => column.read(column.kind, &mut reader)?,
         }
     }
     Ok(())
@@ -140,11 +211,32 @@ impl Column {
         }
     }
 
+    /// Reads or skips the next field of each row. `null_bit` is given if any of them is NULL.
+    #[inline(always)]
+    fn read_all<'a>(
+        &mut self,
+        kind: Kind,
+        rows: &mut [(&[u8], impl Reader<'a>)],
+        null_bit: Option<usize>,
+    ) -> Read<()> {
+        let is_null = |nulls| null_bit.is_some_and(|bit| is_set(nulls, bit));
+        if self.wanted {
+            for (nulls, reader) in rows {
+                if is_null(nulls) { self.push_null() } else { self.read(kind, reader)? }
+            }
+        } else {
+            for (_, reader) in rows.iter_mut().filter(|(nulls, _)| !is_null(nulls)) {
+                skip(reader, kind)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Java's row writers keep digits beyond a column's precision. They are dropped here just as
     /// the server drops them from its Arrow changelog, so that snapshot and log agree.
     #[inline(always)]
-    fn read<'a>(&mut self, reader: &mut impl Reader<'a>) -> Read<()> {
-        match self.kind {
+    fn read<'a>(&mut self, kind: Kind, reader: &mut impl Reader<'a>) -> Read<()> {
+        match kind {
             Kind::Boolean | Kind::TinyInt => self.values.push(u8::from_le_bytes(reader.fixed()?)),
             Kind::SmallInt => self.values.push(i16::from_le_bytes(reader.fixed()?)),
             Kind::Int => self.values.push(reader.int()?),
@@ -205,7 +297,7 @@ impl Column {
                 elements.skip_slot(self.kind)?;
                 self.push_null();
             } else {
-                self.read(&mut elements)?;
+                self.read(self.kind, &mut elements)?;
             }
         }
         Ok(self.len)
@@ -226,7 +318,7 @@ impl Column {
     }
 
     /// Arrow checks the whole array here: its UTF-8, and the nulls of its children.
-    fn finish(&mut self) -> Result<ArrayData, ArrowError> {
+    fn finish(&mut self) -> Result<ArrayRef, ArrowError> {
         let len = mem::take(&mut self.len);
         self.nulls.append_n_non_nulls(len - self.nulls.len());
         let nulls = mem::replace(&mut self.nulls, NullBufferBuilder::new(0)).finish();
@@ -239,7 +331,13 @@ impl Column {
         self.offsets.push(0);
 
         let children: Vec<_> = self.children.iter_mut().map(Self::finish).collect();
-        let mut children = children.into_iter().collect::<Result<Vec<_>, _>>()?;
+        let children = children.into_iter().map(|child| Ok(child?.to_data()));
+        let mut children = children.collect::<Result<Vec<_>, ArrowError>>()?;
+        if self.data_type == DataType::Utf8 {
+            // This checks as much as the general way below, in a fraction of the time.
+            let offsets = OffsetBuffer::new(offsets.into());
+            return Ok(Arc::new(StringArray::try_new(offsets, values, nulls)?));
+        }
         if let DataType::Map(entries, _) = &self.data_type {
             let count = children.first().map_or(0, ArrayData::len);
             let entries = ArrayData::builder(entries.data_type().clone()).len(count);
@@ -256,7 +354,7 @@ impl Column {
             _ => vec![values],
         };
         let data = ArrayData::builder(self.data_type.clone()).len(len).nulls(nulls);
-        data.buffers(buffers).child_data(children).build()
+        data.buffers(buffers).child_data(children).build().map(make_array)
     }
 }
 

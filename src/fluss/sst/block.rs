@@ -63,9 +63,18 @@ pub(super) struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(input: &mut &'a [u8]) -> Option<Self> {
-        let (shared, suffix, value) = (length(input)?, length(input)?, length(input)?);
+        let (shared, suffix, value) = match **input {
+            // Whether a value's length takes one byte or two is too hard to predict for a branch.
+            [shared @ ..0x80, suffix @ ..0x80, low, high, ..] if low & high < 0x80 => {
+                let more = usize::from(low >> 7);
+                *input = &input[3 + more..];
+                let value = usize::from(low & 0x7f) + more * (usize::from(high) << 7);
+                (shared.into(), suffix.into(), value)
+            }
+            _ => (length(input)?, length(input)?, length(input)?),
+        };
         Some(Self { shared, suffix: take(input, suffix)?, value: take(input, value)? })
     }
 }

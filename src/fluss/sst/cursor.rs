@@ -1,13 +1,14 @@
 //! Walks one table in key order, stopping at the newest version of each key.
 
-use std::cmp::Ordering;
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use bytes::Bytes;
 
 use super::block::{self, Entry, Unpacker, damaged, refused};
+use super::key::{HEAD, Key, KeyPlace};
 use super::table::{self, TAG, Table};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::runtime::{self, Task};
 
 const DELETE: u8 = 0;
@@ -36,8 +37,11 @@ pub(super) struct Cursor {
     /// The entries of `block` that are yet to be visited.
     rest: Range<usize>,
     entries_seen: u64,
-    /// The current key, with its tag.
-    key: Vec<u8>,
+    /// The current key, its tag, and room for copies of a fixed size to overshoot.
+    buffer: Vec<u8>,
+    /// The length of the key with its tag.
+    tagged: usize,
+    key: KeyPlace,
     tag: u64,
     value: Range<usize>,
 }
@@ -63,7 +67,9 @@ impl Cursor {
             block: Vec::new(),
             rest: 0..0,
             entries_seen: 0,
-            key: Vec::new(),
+            buffer: Vec::new(),
+            tagged: 0,
+            key: KeyPlace::default(),
             tag: 0,
             value: 0..0,
         });
@@ -72,8 +78,8 @@ impl Cursor {
     }
 
     #[inline]
-    pub(super) fn key(&self) -> &[u8] {
-        self.key.split_last_chunk::<TAG>().map_or(&[], |(key, _)| key)
+    pub(super) fn key(&self) -> Key<'_> {
+        self.key.key(&self.buffer)
     }
 
     /// The current value, or `None` at a tombstone.
@@ -82,46 +88,65 @@ impl Cursor {
         self.block.get(self.value.clone()).filter(|_| self.tag as u8 == PUT)
     }
 
-    fn sequence(&self) -> u64 {
-        self.table.global_sequence.unwrap_or(self.tag >> 8)
+    /// The cursor of the lowest rank is read next: the lowest key, then the newest version.
+    #[inline]
+    pub(super) fn rank(&self) -> (Key<'_>, Reverse<u64>) {
+        (self.key(), Reverse(self.table.global_sequence.unwrap_or(self.tag >> 8)))
     }
 
     /// Moves to the next key.
-    #[inline]
+    #[inline(always)]
     pub(super) fn advance(&mut self, unpacker: &mut Unpacker) -> Result<Step> {
         loop {
             if self.rest.is_empty() {
                 match self.next_block(unpacker) {
                     Ok(Step::Entry) => continue,
-                    other => return other.map_err(|error| error.context(self.table.file.path())),
+                    other => return other.map_err(|error| self.named(error)),
                 }
             }
             let error = match (self.next_entry(), self.tag as u8) {
                 (Some(true), PUT | DELETE | SINGLE_DELETE) => return Ok(Step::Entry),
                 (Some(false), _) => continue,
-                (Some(true), kind) => refused(format!("RocksDB entries of type {kind}")),
+                (Some(true), kind) => refused(format_args!("RocksDB entries of type {kind}")),
                 (None, _) => damaged("an entry cannot be parsed"),
             };
-            return Err(error.context(self.table.file.path()));
+            return Err(self.named(error));
         }
     }
 
+    #[cold]
+    fn named(&self, error: Error) -> Error {
+        error.context(self.table.file.path())
+    }
+
     /// Decodes an entry, and tells whether its key is new: older versions follow the newest.
-    #[inline]
+    #[inline(always)]
     fn next_entry(&mut self) -> Option<bool> {
         let mut input = self.block.get(self.rest.clone())?;
         let Entry { shared, suffix, value } = Entry::take(&mut input)?;
-        let same_length = shared.checked_add(suffix.len())? == self.key.len();
-        let old = self.key().get(shared..).unwrap_or_default();
-        let repeated = same_length && old.iter().zip(suffix).all(|(old, new)| old == new);
-        block::next_key(&mut self.key, shared, suffix)?;
-        self.tag = u64::from_le_bytes(*self.key.last_chunk::<TAG>()?);
+        let tagged = shared.checked_add(suffix.len()).filter(|_| shared <= self.tagged)?;
+        let length = tagged.checked_sub(TAG)?;
+        let old = self.key().bytes().get(shared..).unwrap_or_default();
+        let repeated = tagged == self.tagged && old.iter().zip(suffix).all(|(old, new)| old == new);
         self.rest.start = self.rest.end - input.len();
         self.value = self.rest.start - value.len()..self.rest.start;
+
+        if self.buffer.len() < tagged + HEAD {
+            self.buffer.resize(tagged + HEAD, 0);
+        }
+        let target = self.buffer.get_mut(shared..)?;
+        match self.block.get(self.value.start - suffix.len()..)?.first_chunk::<HEAD>() {
+            Some(word) if suffix.len() <= HEAD => *target.first_chunk_mut()? = *word,
+            _ => target.get_mut(..suffix.len())?.copy_from_slice(suffix),
+        }
+        self.tagged = tagged;
+        self.key = KeyPlace::new(&self.buffer, 0, length);
+        self.tag = u64::from_le_bytes(*self.buffer.get(length..)?.first_chunk()?);
         self.entries_seen += 1;
         Some(!repeated)
     }
 
+    #[inline(never)]
     fn next_block(&mut self, unpacker: &mut Unpacker) -> Result<Step> {
         let Some(place) = self.unread.next().and_then(|block| self.places.get(block)) else {
             self.read = Bytes::new();
@@ -162,24 +187,3 @@ impl Cursor {
         });
     }
 }
-
-/// The greatest cursor is the one to read next: the lowest key, then the newest version.
-impl Ord for Cursor {
-    fn cmp(&self, other: &Self) -> Ordering {
-        other.key().cmp(self.key()).then_with(|| self.sequence().cmp(&other.sequence()))
-    }
-}
-
-impl PartialOrd for Cursor {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Cursor {
-    fn eq(&self, other: &Self) -> bool {
-        self.cmp(other).is_eq()
-    }
-}
-
-impl Eq for Cursor {}

@@ -7,16 +7,16 @@
 
 mod block;
 mod cursor;
+mod key;
 mod table;
 #[cfg(test)]
 mod tests;
-
-use std::collections::BinaryHeap;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
 use self::block::{Unpacker, refused};
 use self::cursor::{Cursor, Step};
+pub(crate) use self::key::{Key, KeyPlace};
 use self::table::Table;
 use crate::error::{Error, Result};
 use crate::fluss::storage::RemoteFile;
@@ -27,6 +27,8 @@ const CONCURRENT_OPENS: usize = 8;
 const READ_BUDGET: u64 = 12 << 20;
 const SMALLEST_READ: u64 = 64 << 10;
 const LARGEST_READ: u64 = 2 << 20;
+/// A local read has no latency to hide, and a small one stays in the processor's cache.
+const LOCAL_READ: u64 = 256 << 10;
 const ZSTD_CONTEXT: u64 = 256 << 10;
 
 /// The live entries of a snapshot in key order: newest version of each key, tombstones dropped.
@@ -37,12 +39,13 @@ pub(crate) struct SnapshotEntries {
     waiting: Vec<Table>,
     /// The next file to join the merge, with its first key.
     opening: Option<(Vec<u8>, Task<Box<Cursor>>)>,
-    /// Cursors that stand on an entry.
-    ready: BinaryHeap<Box<Cursor>>,
+    /// Cursors that stand on an entry, the lowest rank last. They are too few to want a heap.
+    #[expect(clippy::vec_box, reason = "they change places at almost every entry")]
+    ready: Vec<Box<Cursor>>,
     /// A cursor whose next key is unknown until a read arrives.
     stalled: Option<Box<Cursor>>,
-    /// The last key that several files held. Its newest version has been dealt with.
-    settled: Option<Vec<u8>>,
+    /// The next entry is an older version of the last one.
+    shadowed: bool,
     unpacker: Unpacker,
     failure: Option<Error>,
     read_size: u64,
@@ -62,7 +65,9 @@ impl SnapshotEntries {
         tables.sort_by(|a, b| a.first_key.cmp(&b.first_key));
         // One more than the files that overlap, for the one that is opened ahead.
         let open_files = deepest_overlap(&tables)? + 1;
-        let read_size = (READ_BUDGET / 2 / open_files as u64).clamp(SMALLEST_READ, LARGEST_READ);
+        let is_local = tables.iter().all(|table| table.file.is_local());
+        let largest = if is_local { LOCAL_READ } else { LARGEST_READ };
+        let read_size = (READ_BUDGET / 2 / open_files as u64).clamp(SMALLEST_READ, largest);
         let cost = |table: &Table| {
             let reads = read_size.max(table.largest_block).saturating_mul(2);
             reads.min(table.file.len()).saturating_add(table.working_memory)
@@ -75,9 +80,9 @@ impl SnapshotEntries {
         Ok(Self {
             waiting: tables,
             opening: None,
-            ready: BinaryHeap::new(),
+            ready: Vec::new(),
             stalled: None,
-            settled: None,
+            shadowed: false,
             unpacker: Unpacker::default(),
             failure: None,
             read_size,
@@ -94,7 +99,7 @@ impl SnapshotEntries {
     ///
     /// It hands over at most `limit`, and fewer rather than wait for a read with some in hand.
     /// Cancelling it loses nothing. After an error, every call repeats that error.
-    pub(crate) async fn next<F: FnMut(&[u8], &[u8]) -> Result<()> + Send>(
+    pub(crate) async fn next<F: FnMut(Key<'_>, &[u8]) -> Result<()> + Send>(
         &mut self,
         limit: usize,
         visit: &mut F,
@@ -107,7 +112,7 @@ impl SnapshotEntries {
         outcome
     }
 
-    async fn fill<F: FnMut(&[u8], &[u8]) -> Result<()> + Send>(
+    async fn fill<F: FnMut(Key<'_>, &[u8]) -> Result<()> + Send>(
         &mut self,
         limit: usize,
         visit: &mut F,
@@ -119,9 +124,13 @@ impl SnapshotEntries {
             }
             if let Some(cursor) = &mut self.stalled {
                 cursor.refill().await?;
-                let step = cursor.advance(&mut self.unpacker)?;
-                if let Some(cursor) = self.stalled.take() {
-                    self.put_back(cursor, step);
+                match cursor.advance(&mut self.unpacker)? {
+                    Step::Entry => {
+                        self.ready.extend(self.stalled.take());
+                        sink(&mut self.ready);
+                    }
+                    Step::End => self.stalled = None,
+                    Step::NeedsRead => {}
                 }
             } else if let Some((_, task)) = &mut self.opening {
                 self.stalled = Some(task.await?);
@@ -138,50 +147,38 @@ impl SnapshotEntries {
     fn merge(
         &mut self,
         limit: usize,
-        visit: &mut impl FnMut(&[u8], &[u8]) -> Result<()>,
+        visit: &mut impl FnMut(Key<'_>, &[u8]) -> Result<()>,
     ) -> Result<usize> {
+        if self.stalled.is_some() {
+            return Ok(0);
+        }
+        let Self { ready, shadowed, unpacker, opening, stalled, .. } = self;
+        // From this key on, a file that is not open yet has a say.
+        let unopened = opening.as_ref().map(|(key, _)| KeyPlace::new(key, 0, key.len()).key(key));
         let mut count = 0;
-        while count < limit && self.stalled.is_none() {
-            let Some(mut cursor) = self.ready.pop() else {
-                break;
-            };
-            let unopened = self.opening.as_ref().map(|(key, _)| key.as_slice());
-            if unopened.is_some_and(|key| key <= cursor.key()) {
-                self.ready.push(cursor);
+        while count < limit
+            && let [rivals @ .., cursor] = ready.as_mut_slice()
+        {
+            let key = cursor.key();
+            if unopened.is_some_and(|unopened| unopened <= key) {
                 break;
             }
-            let rival = self.ready.peek().map(|rival| rival.key());
-            let mut shadowed = self.settled.as_deref() == Some(cursor.key());
-            if !shadowed && rival == Some(cursor.key()) {
-                cursor.key().clone_into(self.settled.get_or_insert_default());
+            let has_older = rivals.last().is_some_and(|rival| rival.key() == key);
+            let is_newest = !std::mem::replace(shadowed, has_older);
+            if is_newest && let Some(value) = cursor.value() {
+                visit(key, value)?;
+                count += 1;
             }
-            // Below this key no other file has a say.
-            let bound = rival.into_iter().chain(unopened).min();
-            let step = loop {
-                if !shadowed && let Some(value) = cursor.value() {
-                    visit(cursor.key(), value)?;
-                    count += 1;
+            match cursor.advance(unpacker)? {
+                Step::Entry => sink(ready),
+                Step::End => drop(ready.pop()),
+                Step::NeedsRead => {
+                    *stalled = ready.pop();
+                    break;
                 }
-                shadowed = false;
-                let step = cursor.advance(&mut self.unpacker)?;
-                if step != Step::Entry
-                    || count == limit
-                    || bound.is_some_and(|bound| cursor.key() >= bound)
-                {
-                    break step;
-                }
-            };
-            self.put_back(cursor, step);
+            }
         }
         Ok(count)
-    }
-
-    fn put_back(&mut self, cursor: Box<Cursor>, step: Step) {
-        match step {
-            Step::Entry => self.ready.push(cursor),
-            Step::NeedsRead => self.stalled = Some(cursor),
-            Step::End => {}
-        }
     }
 
     fn open_ahead(&mut self) {
@@ -190,6 +187,17 @@ impl SnapshotEntries {
             let first_key = std::mem::take(&mut table.first_key);
             (first_key, runtime::spawn(Cursor::open(table, read_size)))
         });
+    }
+}
+
+/// Moves the last cursor to its place among the others, which are in order.
+#[inline(always)]
+fn sink(cursors: &mut [Box<Cursor>]) {
+    for at in (1..cursors.len()).rev() {
+        if cursors[at].rank() <= cursors[at - 1].rank() {
+            break;
+        }
+        cursors.swap(at, at - 1);
     }
 }
 

@@ -25,8 +25,8 @@ async fn read(paths: &[String], limit: usize, read_size: u64) -> Result<Rows> {
     // Reads of a block or two put the ends of reads into these small files.
     entries.read_size = read_size;
     let mut rows = Rows::new();
-    let mut visit = |key: &[u8], value: &[u8]| -> Result<()> {
-        rows.push((key.to_vec(), value.to_vec()));
+    let mut visit = |key: Key<'_>, value: &[u8]| -> Result<()> {
+        rows.push((key.bytes().to_vec(), value.to_vec()));
         Ok(())
     };
     loop {

@@ -88,6 +88,10 @@ impl RemoteFile {
         self.len
     }
 
+    pub(crate) fn is_local(&self) -> bool {
+        matches!(self.handle, Handle::Local(_))
+    }
+
     /// Reads exactly these bytes.
     pub(crate) async fn read(&self, range: Range<u64>) -> Result<Bytes> {
         let file = self.clone();
