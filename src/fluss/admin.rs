@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::FlussConnection;
 use super::definition::{self, Column, TableDefinition, TableName};
+use super::release::{self, Release};
 use super::table_info::{Partition, TableInfo, bucket_count};
 use super::wire::{code, messages as wire};
 use crate::error::{Error, ErrorKind, Result, did_you_mean};
@@ -151,6 +152,7 @@ impl FlussConnection {
         table: &TableDefinition,
         if_not_exists: bool,
     ) -> Result<()> {
+        self.require(release::needs_of_table(table)).await?;
         let request = wire::CreateTable {
             path: name.into(),
             json: table.to_json()?.into(),
@@ -166,6 +168,7 @@ impl FlussConnection {
     }
 
     pub(crate) async fn add_column(&self, name: &TableName, column: &Column) -> Result<()> {
+        self.require(vec![(Release::V0_9, "adding a column".to_owned())]).await?;
         let add_columns = vec![wire::AddColumn {
             name: column.name.clone(),
             type_json: definition::type_to_json(&column.data_type)?.to_string().into(),
@@ -173,14 +176,8 @@ impl FlussConnection {
             position: 0,
         }];
         self.command(&wire::AlterTable { path: name.into(), add_columns, ..Default::default() })
-            .await?;
-        // A server from before ADD COLUMN ignores that part of the request, and reports success.
-        match self.table(name).await?.columns().iter().any(|known| known.name == column.name) {
-            true => Ok(()),
-            false => Err(Error::unsupported(
-                "this server cannot add a column, which needs Fluss 0.9 or later",
-            )),
-        }
+            .await
+            .map(drop)
     }
 
     /// Sets each property that has a value, and resets the others.
@@ -189,6 +186,11 @@ impl FlussConnection {
         name: &TableName,
         changes: &[(String, Option<String>)],
     ) -> Result<()> {
+        let mut needs = vec![(Release::V0_8, "changing a table's options".to_owned())];
+        needs.extend(
+            changes.iter().filter_map(|(key, value)| release::need_of_option(key, value.as_ref()?)),
+        );
+        self.require(needs).await?;
         let change = |(key, value): &(String, Option<String>)| wire::AlterProperty {
             key: key.clone(),
             value: value.clone(),

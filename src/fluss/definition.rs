@@ -69,6 +69,8 @@ pub(crate) struct Aggregate {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct TableDefinition {
     pub(crate) columns: Vec<Column>,
+    /// The number by which the server knows a column, if it has told.
+    pub(crate) column_ids: BTreeMap<String, i32>,
     pub(crate) primary_key: Vec<String>,
     pub(crate) auto_increment: Vec<String>,
     pub(crate) partition_keys: Vec<String>,
@@ -109,6 +111,7 @@ struct SchemaJson {
 #[derive(Deserialize)]
 struct ColumnJson {
     name: String,
+    id: Option<i32>,
     data_type: Value,
     comment: Option<String>,
     agg_function: Option<Aggregate>,
@@ -116,7 +119,7 @@ struct ColumnJson {
 
 impl ColumnJson {
     fn into_column(self) -> Result<Column> {
-        let Self { name, data_type, comment, agg_function } = self;
+        let Self { name, data_type, comment, agg_function, .. } = self;
         match FlussType::deserialize_json(&data_type) {
             Ok(data_type) => Ok(Column { name, data_type, comment, aggregate: agg_function }),
             Err(_) => Err(Error::unsupported(format!(
@@ -143,7 +146,10 @@ pub(super) fn type_to_json(data_type: &FlussType) -> Result<Value> {
 impl TableDefinition {
     pub(super) fn from_json(json: &[u8]) -> Result<Self> {
         let table: TableJson = parse(json)?;
+        let id =
+            |column: &ColumnJson| Some((column.name.clone(), column.id.filter(|id| *id >= 0)?));
         Ok(Self {
+            column_ids: table.schema.columns.iter().filter_map(id).collect(),
             columns: table
                 .schema
                 .columns

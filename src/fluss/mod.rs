@@ -15,6 +15,7 @@ mod offsets;
 pub(crate) mod partition_name;
 mod planning;
 mod reader;
+mod release;
 mod routing;
 mod row;
 mod sample;

@@ -3,7 +3,7 @@
 //! Narrowing only leaves out what cannot match. The predicates are still applied to every row.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
+use std::ops::{Bound, Range};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, UInt32Array};
@@ -22,6 +22,8 @@ pub(crate) struct Narrowing {
     pub(crate) conditions: Vec<Arc<dyn Predicate>>,
     /// For some table columns, the only values that they can have: distinct, and not NULL.
     pub(crate) values: BTreeMap<usize, ArrayRef>,
+    /// Table columns, each with a lower and an upper limit, as arrays of one value.
+    pub(crate) limits: Vec<(usize, Bound<ArrayRef>, Bound<ArrayRef>)>,
     pub(crate) buckets: Option<BTreeSet<i32>>,
     pub(crate) offsets: Range<i64>,
     /// Commit times, in milliseconds since 1970.
@@ -36,6 +38,7 @@ impl Default for Narrowing {
         Self {
             conditions: Vec::new(),
             values: BTreeMap::new(),
+            limits: Vec::new(),
             buckets: None,
             offsets: all.clone(),
             times: all,

@@ -88,6 +88,7 @@ impl FlussReader {
                 self.source.connection(),
                 &schemas,
                 columns,
+                &self.source.narrowing,
                 &self.scan,
                 &self.fetch_budget,
                 self.splits,

@@ -1,6 +1,7 @@
 //! Reads a query's filters for what they say about partitions, keys, buckets, offsets and times.
 
 use std::collections::BTreeSet;
+use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -30,6 +31,7 @@ pub(super) fn narrowing(state: &dyn Session, source: &FlussSource, filters: &[Ex
                 Some(Meta::Timestamp) => restrict(&mut narrowing.times, operator, value),
                 _ => {}
             }
+            limit(&mut narrowing, source, column, operator, value);
         }
         let Ok(physical) = state.create_physical_expr(filter, &schema) else { continue };
         for LiteralGuarantee { column, guarantee, literals } in LiteralGuarantee::analyze(&physical)
@@ -76,6 +78,30 @@ pub(super) fn narrowing(state: &dyn Session, source: &FlussSource, filters: &[Ex
         }
     }
     narrowing
+}
+
+/// Notes the limit that `name <operator> value` sets, if `name` is a table column of that type.
+fn limit(
+    narrowing: &mut Narrowing,
+    source: &FlussSource,
+    name: &str,
+    operator: Operator,
+    value: &ScalarValue,
+) {
+    let layout = source.layout();
+    if let Some((index, field)) = layout.schema.column_with_name(name)
+        && *field.data_type() == value.data_type()
+        && let Some(column) = layout.table_column(index)
+        && let Ok(value) = value.to_array()
+    {
+        narrowing.limits.push(match operator {
+            Operator::Gt => (column, Excluded(value), Unbounded),
+            Operator::GtEq => (column, Included(value), Unbounded),
+            Operator::Lt => (column, Unbounded, Excluded(value)),
+            Operator::LtEq => (column, Unbounded, Included(value)),
+            _ => return,
+        });
+    }
 }
 
 /// `column <operator> value`, whichever way round it is written.

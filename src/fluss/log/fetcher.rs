@@ -9,11 +9,12 @@ use std::time::Duration;
 use futures::stream::{FuturesUnordered, StreamExt};
 use tokio::sync::{mpsc, oneshot};
 
+use super::filter;
 use crate::error::{Error, Result};
 use crate::fluss::values::Schemas;
-use crate::fluss::wire::messages::{FetchBucket, FetchLog, FetchTable, FetchedBucket};
+use crate::fluss::wire::messages::{FetchBucket, FetchLog, FetchTable, FetchedBucket, Filter};
 use crate::fluss::wire::{self, Pool};
-use crate::fluss::{Bucket, FlussConnection, TableInfo};
+use crate::fluss::{Bucket, FlussConnection, Narrowing, TableInfo};
 use crate::runtime::{self, Task};
 use crate::source::{Budget, Counter, Metrics, ScanContext};
 
@@ -25,6 +26,8 @@ pub(in crate::fluss) struct Fetcher {
     pub(in crate::fluss) schemas: Arc<Schemas>,
     /// The columns that the server may cut the batches down to, ascending.
     pub(super) projection: Option<Arc<[usize]>>,
+    /// What the server may leave batches out by, and the id of the schema that it refers to.
+    pub(super) filter: Option<Arc<(Filter, i32)>>,
     pub(super) budget: Arc<Budget>,
     pub(super) metrics: Arc<dyn Metrics>,
     pub(super) batch_rows: usize,
@@ -44,6 +47,7 @@ pub(super) struct Want {
     pub(super) offset: i64,
     pub(super) max_bytes: usize,
     pub(super) projection: Option<Arc<[usize]>>,
+    pub(super) filter: Option<Arc<(Filter, i32)>>,
     /// For how long the server may wait for records.
     pub(super) wait: Duration,
     /// Only the first bucket of a request is sure of a whole batch, whatever its size.
@@ -58,6 +62,7 @@ impl Fetcher {
         connection: &FlussConnection,
         schemas: &Arc<Schemas>,
         columns: &[usize],
+        narrowing: &Narrowing,
         scan: &ScanContext,
         budget: &Arc<Budget>,
         splits: usize,
@@ -70,6 +75,8 @@ impl Fetcher {
             connection: connection.clone(),
             schemas: Arc::clone(schemas),
             projection: projection(&schemas.table, columns)?,
+            filter: filter::of(&schemas.table, narrowing)
+                .map(|filter| Arc::new((filter, schemas.table.schema_id))),
             budget: Arc::clone(budget),
             metrics: Arc::clone(&scan.metrics),
             batch_rows: scan.batch_rows,
@@ -147,7 +154,8 @@ async fn dispatch(
                 in_flight.push(send(vec![(want, reply)], request_bytes, &*metrics));
                 continue;
             }
-            let key = (want.leader.address().to_owned(), want.projection.is_some(), want.wait);
+            let form = (want.projection.is_some(), want.filter.is_some());
+            let key = (want.leader.address().to_owned(), form, want.wait);
             let (bytes, group) = open.entry(key).or_default();
             if want.wait.is_zero() && *bytes + want.max_bytes > request_bytes {
                 in_flight.push(send(std::mem::take(group), request_bytes, &*metrics));
@@ -175,6 +183,8 @@ async fn send(group: Vec<(Want, Reply)>, request_bytes: usize, metrics: &dyn Met
             .map(|&column| int(column))
             .collect(),
         buckets: Vec::new(),
+        filter: first.filter.as_ref().map(|filter| filter.0.clone()),
+        filter_schema_id: first.filter.as_ref().map(|filter| filter.1),
     };
     let mut replies = HashMap::new();
     for (Want { bucket, offset, max_bytes, .. }, reply) in group {

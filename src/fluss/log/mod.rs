@@ -10,6 +10,7 @@
 mod batch;
 mod compression;
 mod fetcher;
+mod filter;
 mod ipc;
 mod pump;
 mod records;

@@ -263,6 +263,29 @@ messages! {
         projected: bool = (bool, required, tag = 2),
         columns: Vec<i32> = (int32, repeated, tag = 3),
         buckets: Vec<FetchBucket> = (message, repeated, tag = 4),
+        filter: Option<Filter> = (message, optional, tag = 5),
+        filter_schema_id: Option<i32> = (int32, optional, tag = 6),
+    }
+    Filter {
+        kind: i32 = (int32, required, tag = 1),
+        leaf: Option<LeafFilter> = (message, optional, tag = 2),
+        compound: Option<CompoundFilter> = (message, optional, tag = 3),
+    }
+    LeafFilter {
+        function: i32 = (int32, required, tag = 1),
+        field_id: i32 = (int32, required, tag = 2),
+        literals: Vec<Literal> = (message, repeated, tag = 3),
+    }
+    CompoundFilter {
+        function: i32 = (int32, required, tag = 1),
+        children: Vec<Filter> = (message, repeated, tag = 2),
+    }
+    Literal {
+        kind: i32 = (int32, required, tag = 1),
+        is_null: bool = (bool, required, tag = 2),
+        int: Option<i32> = (int32, optional, tag = 4),
+        long: Option<i64> = (int64, optional, tag = 5),
+        text: Option<String> = (string, optional, tag = 8),
     }
     FetchBucket {
         partition_id: Option<i64> = (int64, optional, tag = 1),
@@ -284,6 +307,7 @@ messages! {
         high_watermark: Option<i64> = (int64, optional, tag = 5),
         remote: Option<RemoteLog> = (message, optional, tag = 7),
         records: Option<Bytes> = (bytes = "bytes", optional, tag = 8),
+        filtered_to: Option<i64> = (int64, optional, tag = 9),
     }
     RemoteLog {
         directory: String = (string, required, tag = 1),
