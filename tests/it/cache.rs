@@ -4,7 +4,7 @@ use std::fs;
 
 use datafusion_fluss::local::Server;
 
-use crate::support::{Db, cluster_builder, files_below};
+use crate::support::{Db, cluster_builder, files_below, since};
 
 const SUM: &str = "SELECT sum(id) FROM t";
 
@@ -31,20 +31,26 @@ async fn changes_by_another_client_are_seen() {
         let reader = Db::new().await;
         let writer = reader.reconnect(&[]).await;
         let create = format!("CREATE TABLE t (id INT {key})");
-        for (change, rows) in [
-            (format!("{create}; INSERT INTO t VALUES (1), (2)"), &["1", "2"][..]),
-            (format!("DROP TABLE t; {create}; INSERT INTO t VALUES (3), (4)"), &["3", "4"][..]),
-            ("INSERT INTO t VALUES (5)".to_owned(), &["3", "4", "5"][..]),
-            ("ALTER TABLE t ADD n INT".to_owned(), &["3|NULL", "4|NULL", "5|NULL"][..]),
+        for (minor, change, rows) in [
+            (7, format!("{create}; INSERT INTO t VALUES (1), (2)"), &["1", "2"][..]),
+            (7, format!("DROP TABLE t; {create}; INSERT INTO t VALUES (3), (4)"), &["3", "4"][..]),
+            (7, "INSERT INTO t VALUES (5)".to_owned(), &["3", "4", "5"][..]),
+            (9, "ALTER TABLE t ADD n INT".to_owned(), &["3|NULL", "4|NULL", "5|NULL"][..]),
         ] {
-            writer.run(&change).await;
+            if !writer.run_since(0, minor, &change).await {
+                continue;
+            }
             for _ in ["fetched", "cached"] {
                 reader.check("SELECT * FROM t", rows).await;
             }
         }
         if !key.is_empty() {
-            writer.run("UPDATE t SET n = 1 WHERE id = 3; DELETE FROM t WHERE id = 4").await;
-            reader.check("SELECT * FROM t", &["3|1", "5|NULL"]).await;
+            writer.run("DELETE FROM t WHERE id = 4").await;
+            reader.check("SELECT id FROM t", &["3", "5"]).await;
+            if since(0, 9) {
+                writer.run("UPDATE t SET n = 1 WHERE id = 3").await;
+                reader.check("SELECT * FROM t", &["3|1", "5|NULL"]).await;
+            }
         }
     }
 }

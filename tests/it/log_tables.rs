@@ -3,11 +3,11 @@
 use futures::TryStreamExt;
 use serde_json::json;
 
-use crate::support::{Db, LOG_FORMATS, sorted, within};
+use crate::support::{Db, LOG_FORMATS, since, sorted, supported, within};
 
 #[tokio::test]
 async fn counts_tell_nulls_from_rows() {
-    for (key, value) in LOG_FORMATS {
+    for (key, value) in supported(LOG_FORMATS) {
         let db = Db::new().await;
         db.run(&format!(
             "CREATE TABLE t (id INT, note STRING) WITH ('{key}' = '{value}');
@@ -36,14 +36,16 @@ async fn empty_buckets_do_not_hold_up_a_scan() {
 
 #[tokio::test]
 async fn rows_older_than_a_column_have_null_in_it() {
-    for (key, value) in LOG_FORMATS {
+    for (key, value) in supported(LOG_FORMATS) {
         let db = Db::new().await.reconnect(&[("client.scanner.cache.memory-size", "0")]).await;
         db.run(&format!(
             "CREATE TABLE t (id INT, note STRING) WITH ('{key}' = '{value}');
-             INSERT INTO t VALUES (1, 'a');
-             ALTER TABLE t ADD score INT"
+             INSERT INTO t VALUES (1, 'a')"
         ))
         .await;
+        if !db.run_since(0, 9, "ALTER TABLE t ADD score INT").await {
+            continue;
+        }
         db.check("SELECT score FROM t", &["NULL"]).await;
         db.run("INSERT INTO t VALUES (2, 'b', 7)").await;
         db.check("SELECT id, score FROM t", &["1|NULL", "2|7"]).await;
@@ -56,11 +58,13 @@ async fn rows_older_than_a_column_have_null_in_it() {
 #[tokio::test]
 async fn columns_come_in_the_order_asked_for() {
     let db = Db::new().await;
-    let columns = [("id", "INT"), ("at", "TIMESTAMP"), ("name", "STRING"), ("tags", "ARRAY<INT>")];
-    for (i, (key, value)) in LOG_FORMATS.into_iter().enumerate() {
+    let (tags, written) =
+        if since(0, 9) { ("ARRAY<INT>", json!([4, 5])) } else { ("STRING", json!("[4, 5]")) };
+    let columns = [("id", "INT"), ("at", "TIMESTAMP"), ("name", "STRING"), ("tags", tags)];
+    for (i, (key, value)) in supported(LOG_FORMATS).into_iter().enumerate() {
         let table = db.table(&format!("t{i}"));
         db.peer().create_table(&table, &columns, json!({"properties": {key: value}}));
-        db.peer().append(&table, json!([[1, "2024-02-29T01:02:03", "a", [4, 5]]]));
+        db.peer().append(&table, json!([[1, "2024-02-29T01:02:03", "a", written]]));
         db.check(&format!("SELECT tags, \"at\" FROM {table}"), &["[4, 5]|2024-02-29T01:02:03"])
             .await;
         db.check(&format!("SELECT __row_kind, name, id FROM {table}$log"), &["+I|a|1"]).await;
@@ -117,4 +121,19 @@ async fn table_recreated_under_a_scan_is_an_error() {
         let message = within("the scan", scan.row_count()).await.unwrap_err().to_string();
         assert!(message.contains(&db.table("t")) && message.contains("dropped"), "{message}");
     }
+}
+
+#[tokio::test]
+async fn feature_that_the_server_lacks_names_its_release() {
+    let db = Db::new().await;
+    for (major, minor, sql) in [
+        (0, 8, "CREATE TABLE a (id INT, p INT) PARTITIONED BY (p)"),
+        (0, 9, "CREATE TABLE b (tags ARRAY<INT>)"),
+        (0, 9, "CREATE TABLE c (id INT) WITH ('table.log.format' = 'compacted')"),
+        (1, 0, "CREATE TABLE d (id INT) WITH ('table.statistics.columns' = '*')"),
+    ] {
+        db.run_since(major, minor, sql).await;
+    }
+    db.run("CREATE TABLE t (id INT)").await;
+    db.run_since(0, 8, "ALTER TABLE t SET ('owner' = 'me')").await;
 }

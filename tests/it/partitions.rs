@@ -31,11 +31,13 @@ async fn partitions_are_pruned_by_typed_value() {
         ),
     ];
     for (i, (key, [low, middle, high])) in keys.into_iter().enumerate() {
-        db.run(&format!(
-            "CREATE TABLE t{i} (id INT, p {key}) PARTITIONED BY (p) WITH ('bucket.num' = '1');
-             INSERT INTO t{i} VALUES (1, {low}), (2, {middle}), (3, {high})"
-        ))
-        .await;
+        let create = format!(
+            "CREATE TABLE t{i} (id INT, p {key}) PARTITIONED BY (p) WITH ('bucket.num' = '1')"
+        );
+        if !db.run_since(0, if key == "STRING" { 7 } else { 8 }, &create).await {
+            continue;
+        }
+        db.run(&format!("INSERT INTO t{i} VALUES (1, {low}), (2, {middle}), (3, {high})")).await;
         for (predicate, ids) in
             [(format!("p > {low}"), &["2", "3"][..]), (format!("p = {middle}"), &["2"][..])]
         {
@@ -50,10 +52,13 @@ async fn partitions_are_pruned_by_typed_value() {
 #[tokio::test]
 async fn any_predicate_on_several_keys_prunes() {
     let db = Db::new().await;
+    let create = "CREATE TABLE t (id INT, d DATE, b BOOLEAN, PRIMARY KEY (id, d, b) NOT ENFORCED)
+                  PARTITIONED BY (d, b) WITH ('bucket.num' = '1')";
+    if !db.run_since(0, 8, create).await {
+        return;
+    }
     db.run(
-        "CREATE TABLE t (id INT, d DATE, b BOOLEAN, PRIMARY KEY (id, d, b) NOT ENFORCED)
-           PARTITIONED BY (d, b) WITH ('bucket.num' = '1');
-         INSERT INTO t VALUES (1, '2024-02-29', true), (2, '2024-02-29', false), (3, '2023-02-01', true)",
+        "INSERT INTO t VALUES (1, '2024-02-29', true), (2, '2024-02-29', false), (3, '2023-02-01', true)",
     )
     .await;
     db.check(
@@ -90,8 +95,11 @@ async fn one_insert_gives_each_partition_its_own_rows() {
 #[tokio::test]
 async fn partition_names_are_those_of_java() {
     let db = Db::new().await;
-    let columns = [("id", "INT"), ("d", "DOUBLE"), ("ts", "TIMESTAMP(3)"), ("b", "BYTES")];
-    db.peer().create_table(&db.table("t"), &columns, json!({"partition_keys": ["d", "ts", "b"]}));
+    let create =
+        "CREATE TABLE t (id INT, d DOUBLE, ts TIMESTAMP(3), b BYTES) PARTITIONED BY (d, ts, b)";
+    if !db.run_since(0, 8, create).await {
+        return;
+    }
     db.peer().append(&db.table("t"), json!([[1, -1.5, "2024-02-29T01:02:03.12", "00ff"]]));
     db.run("INSERT INTO t SELECT id + 1, d, ts, b FROM t").await;
     db.check("SELECT count(*) FROM t$partitions", &["1"]).await;

@@ -6,21 +6,22 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use serde_json::json;
 
-use crate::support::{Db, KEYED_FORMATS, sorted};
+use crate::support::{Db, KEYED_FORMATS, since, sorted, supported, take};
+
+fn create(properties: &str) -> String {
+    format!("CREATE TABLE t (k INT, v STRING, PRIMARY KEY (k) NOT ENFORCED) WITH ({properties})")
+}
 
 /// A database with an empty `t (k, v)`.
 async fn keyed(properties: &str) -> Db {
     let db = Db::new().await;
-    db.run(&format!(
-        "CREATE TABLE t (k INT, v STRING, PRIMARY KEY (k) NOT ENFORCED) WITH ({properties})"
-    ))
-    .await;
+    db.run(&create(properties)).await;
     db
 }
 
 #[tokio::test]
 async fn log_after_a_snapshot_adds_changes_and_removes_rows() {
-    for (key, value) in KEYED_FORMATS {
+    for (key, value) in supported(KEYED_FORMATS) {
         let db = keyed(&format!("'{key}' = '{value}', 'bucket.num' = '2'")).await;
         db.run("INSERT INTO t SELECT value, 'old' FROM generate_series(1, 5)").await;
         db.await_snapshots("t").await;
@@ -39,7 +40,7 @@ async fn log_after_a_snapshot_adds_changes_and_removes_rows() {
 
 #[tokio::test]
 async fn first_row_table_ends_despite_its_empty_batches() {
-    for (key, value) in KEYED_FORMATS {
+    for (key, value) in supported(KEYED_FORMATS) {
         let db = keyed(&format!("'{key}' = '{value}', 'table.merge-engine' = 'first_row'")).await;
         for v in ["a", "b", "b", "b"] {
             db.run(&format!("INSERT INTO t VALUES (1, '{v}')")).await;
@@ -52,23 +53,50 @@ async fn first_row_table_ends_despite_its_empty_batches() {
 }
 
 #[tokio::test]
+async fn projected_reads_pass_empty_batches_wherever_they_lie() {
+    let db = keyed("'table.merge-engine' = 'first_row', 'bucket.num' = '1'").await;
+    let scan = |ends: &str| format!("SELECT k FROM fluss_scan('{}.t', {ends})", db.name);
+    // Each repeated key writes an empty batch: at the offsets 1, 2 and 4.
+    for k in [1, 1, 1, 2, 2] {
+        db.run(&format!("INSERT INTO t VALUES ({k}, 'v')")).await;
+    }
+    db.check("SELECT k FROM t", &["1", "2"]).await;
+    for (ends, keys) in [
+        ("start => 'earliest'", &["1", "2"][..]),
+        ("start => '0:1'", &["2"][..]),
+        ("stop => '0:2'", &["1"][..]),
+        ("start => '0:1', stop => '0:3'", &[][..]),
+        ("start => '0:4'", &[][..]),
+    ] {
+        db.check(&scan(ends), keys).await;
+    }
+    let mut stream = db.start(&scan("start => 'latest', stop => 'never'")).await;
+    for k in ["3", "4"] {
+        db.run(&format!("INSERT INTO t VALUES (1, 'v'); INSERT INTO t VALUES ({k}, 'v')")).await;
+        assert_eq!(take(&mut stream, 1).await, [k]);
+    }
+}
+
+#[tokio::test]
 async fn merge_engines_and_the_wal_image_give_the_merged_row() {
-    for (properties, merged) in [
-        ("'table.merge-engine' = 'first_row'", "1|5"),
+    for (minor, properties, merged) in [
+        (7, "'table.merge-engine' = 'first_row'", "1|5"),
         (
+            7,
             "'table.merge-engine' = 'versioned', 'table.merge-engine.versioned.ver-column' = 'n'",
             "1|9",
         ),
-        ("'table.merge-engine' = 'aggregation', 'fields.n.agg' = 'sum'", "1|16"),
-        ("'table.changelog.image' = 'WAL'", "1|2"),
+        (9, "'table.merge-engine' = 'aggregation', 'fields.n.agg' = 'sum'", "1|16"),
+        (9, "'table.changelog.image' = 'WAL'", "1|2"),
     ] {
         let db = Db::new().await;
-        db.run(&format!(
-            "CREATE TABLE t (k INT, n BIGINT, PRIMARY KEY (k) NOT ENFORCED) WITH ({properties});
-             INSERT INTO t VALUES (1, 5), (2, 1);
-             INSERT INTO t VALUES (1, 9), (1, 2)"
-        ))
-        .await;
+        let create = format!(
+            "CREATE TABLE t (k INT, n BIGINT, PRIMARY KEY (k) NOT ENFORCED) WITH ({properties})"
+        );
+        if !db.run_since(0, minor, &create).await {
+            continue;
+        }
+        db.run("INSERT INTO t VALUES (1, 5), (2, 1); INSERT INTO t VALUES (1, 9), (1, 2)").await;
         for _ in ["from the log", "from the snapshot"] {
             db.check("SELECT * FROM t", &[merged, "2|1"]).await;
             db.check("SELECT * FROM t WHERE k = 1", &[merged]).await;
@@ -85,9 +113,8 @@ async fn merge_engines_and_the_wal_image_give_the_merged_row() {
 #[tokio::test]
 async fn log_has_the_changes_that_java_reads() {
     let db = Db::new().await;
-    for (i, (key, value)) in
-        KEYED_FORMATS.into_iter().chain([("table.changelog.image", "WAL")]).enumerate()
-    {
+    let properties = KEYED_FORMATS.into_iter().chain([("table.changelog.image", "WAL")]);
+    for (i, (key, value)) in supported(properties).into_iter().enumerate() {
         let table = db.table(&format!("t{i}"));
         let options = json!({"primary_key": ["k"], "properties": {key: value}});
         db.peer().create_table(&table, &[("k", "INT"), ("n", "INT")], options);
@@ -114,8 +141,12 @@ async fn snapshots_relation_gives_the_offset_that_each_covers() {
     assert!(db.explain("SELECT * FROM t").await.contains("0:snapshot"));
 }
 
-async fn follows_the_model(seed: u64, properties: &str) {
-    let db = keyed(properties).await;
+/// `properties` need the release `0.minor`.
+async fn follows_the_model(seed: u64, minor: u32, properties: &str) {
+    let db = Db::new().await;
+    if !db.run_since(0, minor, &create(properties)).await {
+        return;
+    }
     let mut rng = StdRng::seed_from_u64(seed);
     let mut model: BTreeMap<i32, Vec<String>> = BTreeMap::new();
     let mut width = 1;
@@ -123,7 +154,7 @@ async fn follows_the_model(seed: u64, properties: &str) {
         let first: i32 = rng.random_range(0..40);
         match (step % 8, rng.random_range(0..3_u8)) {
             (3, _) => db.await_snapshots("t").await,
-            (5, _) => {
+            (5, _) if since(0, 9) => {
                 db.run(&format!("ALTER TABLE t ADD c{width} STRING")).await;
                 width += 1;
                 model.values_mut().for_each(|row| row.push("NULL".to_owned()));
@@ -156,15 +187,15 @@ async fn follows_the_model(seed: u64, properties: &str) {
 
 #[tokio::test]
 async fn random_changes_match_a_model() {
-    follows_the_model(1, "'bucket.num' = '3'").await;
+    follows_the_model(1, 7, "'bucket.num' = '3'").await;
 }
 
 #[tokio::test]
 async fn random_changes_in_a_compacted_log_match_a_model() {
-    follows_the_model(2, "'table.log.format' = 'COMPACTED'").await;
+    follows_the_model(2, 9, "'table.log.format' = 'COMPACTED'").await;
 }
 
 #[tokio::test]
 async fn random_changes_with_the_wal_image_match_a_model() {
-    follows_the_model(3, "'bucket.num' = '2', 'table.changelog.image' = 'WAL'").await;
+    follows_the_model(3, 9, "'bucket.num' = '2', 'table.changelog.image' = 'WAL'").await;
 }

@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
+use arrow::compute::concat_batches;
 use datafusion::datasource::MemTable;
 use datafusion::prelude::SessionContext;
+use fluss_rs::config::Config;
+use fluss_rs::metadata::TablePath;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
-use crate::support::{Db, lines};
+use crate::support::{Db, lines, since, take, within};
 
 const ROWS: &str = "SELECT CAST(value % 20 AS INT) AS a, CAST(value / 20 AS INT) AS b,
     CAST(value % 3 AS INT) AS p, CAST(nullif(value % 7, 0) AS BIGINT) AS n,
@@ -64,7 +67,9 @@ async fn agrees(db: &Db, relation: &str, oracle: &SessionContext, numbers: &[&st
 
 async fn agrees_with_memory(seed: u64, key: &str, rest: &str) {
     let db = Db::new().await;
-    db.run(&format!("CREATE TABLE t (a INT, b INT, p INT, n BIGINT, s STRING{key}) {rest}")).await;
+    let create = format!("CREATE TABLE t (a INT, b INT, p INT, n BIGINT, s STRING{key}) {rest}");
+    // The oldest servers partition only by strings.
+    db.run(&if since(0, 8) { create } else { create.replace("PARTITIONED BY (p)", "") }).await;
     for band in ["b < 3", "b BETWEEN 3 AND 6", "b > 6"] {
         db.run(&format!("INSERT INTO t SELECT * FROM ({ROWS}) WHERE {band}")).await;
     }
@@ -146,4 +151,71 @@ async fn narrow_projection_fetches_fewer_bytes() {
     let (_, narrow) = db.measure("SELECT id FROM t", "bytes_fetched").await;
     let (_, whole) = db.measure("SELECT * FROM t", "bytes_fetched").await;
     assert!(narrow > 0 && narrow * 5 < whole, "{narrow} of {whole}");
+}
+
+/// Appends a query's rows to `t` as one batch, through a client that writes batch statistics.
+async fn append_with_statistics(db: &Db, sql: &str) {
+    let batches = db.batches(sql).await;
+    let batch = concat_batches(&batches[0].schema(), &batches).unwrap();
+    within(sql, async {
+        let config = Config { bootstrap_servers: db.bootstrap(), ..Config::default() };
+        let client = fluss_rs::client::FlussConnection::new(config).await.unwrap();
+        let table = client.get_table(&TablePath::new(db.name.as_str(), "t")).await.unwrap();
+        let writer = table.new_append().unwrap().create_writer().unwrap();
+        writer.append_arrow_batch(batch).unwrap().await.unwrap();
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn server_leaves_out_only_batches_that_cannot_match() {
+    let cached = Db::new().await;
+    let db = cached.reconnect(&[("client.scanner.cache.memory-size", "0")]).await;
+    let statistics = if since(1, 0) { ", 'table.statistics.columns' = '*'" } else { "" };
+    db.run(&format!(
+        "CREATE TABLE t (a INT, b INT, p INT, n BIGINT, s STRING, d DATE)
+           WITH ('bucket.num' = '1'{statistics})"
+    ))
+    .await;
+    // Batch `b` has the offsets from `20 * b` on. In the fourth, `n` is NULL throughout.
+    let rows = format!(
+        "SELECT a, b, p, CASE WHEN b <> 3 THEN n + b END AS n,
+                arrow_cast(CASE WHEN b = 5 THEN 'é' ELSE s END, 'Utf8') AS s, CAST(b AS DATE) AS d
+         FROM ({ROWS})"
+    );
+    // The other client needs the bucket to have its leader, which this waits for.
+    db.check("SELECT a FROM t", &[]).await;
+    for b in 0..10 {
+        append_with_statistics(&db, &format!("SELECT * FROM ({rows}) WHERE b = {b}")).await;
+    }
+    let (all, whole) = db.measure("SELECT * FROM t", "bytes_fetched").await;
+    for (filter, count) in [
+        ("b = 4", 20),
+        ("b IN (0, 9)", 40),
+        ("b > 2 AND b <= 4", 40),
+        ("b < 0", 0),
+        ("d >= DATE '1970-01-10'", 20),
+        ("s > 'z'", 20),
+        ("n > 99", 0),
+    ] {
+        let sql = format!("SELECT * FROM t WHERE {filter}");
+        let (found, bytes) = db.measure(&sql, "bytes_fetched").await;
+        assert_eq!((found.len(), bytes * 3 < whole), (count, since(1, 0)), "{sql}: {bytes} bytes");
+        assert_eq!(cached.rows(&sql).await, found, "{sql}");
+    }
+    assert_eq!(cached.rows("SELECT * FROM t").await, all);
+
+    let scan = |ends: &str| format!("fluss_scan('{}.t', {ends})", db.name);
+    let range = scan("start => '0:30', stop => '0:110'");
+    db.check(&format!("SELECT count(a) FROM {range} WHERE b IN (1, 5, 9)"), &["20"]).await;
+    db.check(&format!("SELECT count(a) FROM {range} WHERE b = 9"), &["0"]).await;
+
+    let oracle = SessionContext::new();
+    oracle.sql(&format!("CREATE TABLE m AS {rows}")).await.unwrap();
+    agrees(&db, "t", &oracle, &["a", "b", "b", "n"], 5).await;
+
+    let live = scan("stop => 'never'");
+    let mut stream = db.start(&format!("SELECT a FROM {live} WHERE b > 9")).await;
+    db.run("INSERT INTO t (a, b) VALUES (7, 10)").await;
+    assert_eq!(take(&mut stream, 1).await, ["7"]);
 }

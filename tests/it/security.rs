@@ -4,7 +4,7 @@ use std::fs;
 
 use datafusion_fluss::{ErrorKind, FlussSession};
 
-use crate::support::{Db, cluster_builder, connect, fluss_sql, within};
+use crate::support::{Db, cluster_builder, connect, fluss_sql, since, within};
 
 const PASSWORD: &str = "right-horse-battery";
 const SASL: (&str, &str) = ("client.security.protocol", "SASL");
@@ -12,7 +12,8 @@ const USER: (&str, &str) = ("client.security.sasl.username", "admin");
 
 #[tokio::test]
 async fn only_the_right_password_opens_the_cluster_and_none_is_shown() {
-    let module = "org.apache.fluss.security.auth.sasl.plain.PlainLoginModule";
+    let package = if since(0, 8) { "org.apache.fluss" } else { "com.alibaba.fluss" };
+    let module = format!("{package}.security.auth.sasl.plain.PlainLoginModule");
     let cluster = cluster_builder()
         .config("security.protocol.map", "FLUSS:SASL")
         .config("security.sasl.enabled.mechanisms", "PLAIN")

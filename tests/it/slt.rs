@@ -1,4 +1,7 @@
 //! Runs each file of `tests/slt` in a database of its own, which `${DB}` names.
+//!
+//! A record under `onlyif since-0.9` is for servers of that release or a later one, and a record
+//! under `skipif since-0.9` for the others.
 
 use std::path::Path;
 
@@ -6,7 +9,7 @@ use async_trait::async_trait;
 use datafusion_fluss::{Error, StatementKind};
 use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner};
 
-use crate::support::{Db, cells, files_below, within};
+use crate::support::{Db, cells, files_below, since, within};
 
 struct Engine(Db);
 
@@ -39,6 +42,9 @@ async fn sql_files_give_their_answers() {
         let mut runner =
             Runner::new(move || std::future::ready(Ok::<_, Error>(Engine(db.clone()))));
         runner.set_var("DB".to_owned(), name);
+        if since(0, 9) {
+            runner.add_label("since-0.9");
+        }
         if let Err(error) = runner.run_file_async(&file).await {
             failures.push(error.display(false).to_string());
         }

@@ -193,7 +193,9 @@ async fn stream_outlives_an_added_column() {
     let mut stream =
         db.start(&format!("SELECT * FROM {}", scan(&db, "t", "stop => 'never'"))).await;
     take(&mut stream, 2).await;
-    db.run("ALTER TABLE t ADD note STRING; INSERT INTO t VALUES (3, 'new')").await;
+    let added = db.run_since(0, 9, "ALTER TABLE t ADD note STRING").await;
+    db.run(if added { "INSERT INTO t VALUES (3, 'new')" } else { "INSERT INTO t VALUES (3)" })
+        .await;
     assert_eq!(take(&mut stream, 1).await, ["3|+I"]);
 }
 

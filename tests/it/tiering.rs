@@ -7,7 +7,9 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::SessionConfig;
 use datafusion_fluss::FlussSession;
 
-use crate::support::{Db, LOG_FORMATS, cluster, connect, eventually, files_below};
+use crate::support::{
+    Db, LOG_FORMATS, cluster, connect, eventually, files_below, since, supported,
+};
 
 const KEY: &str = "PRIMARY KEY NOT ENFORCED";
 const TOTALS: &str = "SELECT count(id), sum(id), sum(length(pad)) FROM t";
@@ -77,17 +79,22 @@ const BRIEF: (&str, &str) = ("table.log.ttl", "5s");
 #[tokio::test]
 async fn tiered_segments_are_read_in_every_format() {
     let mut databases = Vec::new();
-    for format in LOG_FORMATS {
+    for format in supported(LOG_FORMATS) {
         databases.push(segmented("", &[format]).await);
     }
     for db in databases {
         await_tiering(&db).await;
-        db.run("ALTER TABLE t ADD extra INT; INSERT INTO t VALUES (NULL, NULL, 7)").await;
+        if db.run_since(0, 9, "ALTER TABLE t ADD extra INT").await {
+            db.run("INSERT INTO t VALUES (NULL, NULL, 7)").await;
+            db.reconnect(&[])
+                .await
+                .check("SELECT count(extra), count(*) FROM t", &["1|1201"])
+                .await;
+        }
         let range = format!("fluss_scan('{}.t', start => '0:250', stop => '0:1100')", db.name);
         db.check(&format!("SELECT min(id), max(id), count(pad) FROM {range}"), &["251|1100|850"])
             .await;
         db.check(TOTALS, &[ALL]).await;
-        db.check("SELECT count(extra), count(*) FROM t", &["1|1201"]).await;
         assert_eq!(db.rows("SELECT * FROM t LIMIT 3").await.len(), 3);
     }
 }
@@ -150,7 +157,13 @@ async fn table_with_an_expired_log_depends_on_its_snapshot() {
     }
 
     hide_snapshots(&db).await;
-    db.reconnect(&[]).await.refuses(TOTALS, "starts at offset 1000").await;
+    let db = db.reconnect(&[]).await;
+    if since(1, 0) {
+        // The leader reads the rows out instead.
+        db.check(TOTALS, &[ALL]).await;
+    } else {
+        db.refuses(TOTALS, "starts at offset 1000").await;
+    }
 }
 
 #[tokio::test]

@@ -8,14 +8,14 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 use serde_json::{Value, json};
 
-use crate::support::{Db, KEYED_FORMATS, LOG_FORMATS, sorted};
+use crate::support::{Db, KEYED_FORMATS, LOG_FORMATS, since, sorted, supported};
 
 /// Each type with its edge values, in the peer's notation. Java cannot read a time before 1970
 /// with digits below the millisecond from an Arrow log, so there is none.
 fn edges() -> Vec<(&'static str, Value)> {
     let (first, last) = ("0001-01-01T00:00:00", "9999-12-31T23:59:59");
     let nines = "9".repeat(38);
-    vec![
+    let mut edges = vec![
         ("BOOLEAN", json!([true, false])),
         ("TINYINT", json!([i8::MIN, i8::MAX, 0, -1])),
         ("SMALLINT", json!([i16::MIN, i16::MAX, 0, -1])),
@@ -47,7 +47,9 @@ fn edges() -> Vec<(&'static str, Value)> {
         ("MAP<STRING, BIGINT>", json!([[], [["a", 1], ["b", null]]])),
         ("ROW<a INT, b STRING>", json!([[null, null], [1, "more than eight"]])),
         ("ARRAY<ROW<d DECIMAL(20, 2), e DATE>>", json!([[null], [["-1.50", "2024-02-29"]]])),
-    ]
+    ];
+    edges.retain(|(name, _)| since(0, 9) || !name.contains('<'));
+    edges
 }
 
 /// So many of the first [`edges`] serve as keys.
@@ -131,7 +133,7 @@ pub fn table_of_every_type(db: &Db, table: &str, options: &Value) -> Vec<Value> 
 #[tokio::test]
 async fn edge_values_survive_every_log_format_both_ways() {
     let db = Db::new().await;
-    for (i, (key, value)) in LOG_FORMATS.into_iter().enumerate() {
+    for (i, (key, value)) in supported(LOG_FORMATS).into_iter().enumerate() {
         let rows = table_of_every_type(&db, &format!("t{i}"), &json!({"properties": {key: value}}));
         assert_eq!(read(&db, &format!("SELECT * FROM t{i}")).await, canonical(&rows), "{value}");
         db.run(&format!("CREATE TABLE u{i} LIKE t{i}; INSERT INTO u{i} SELECT * FROM t{i}")).await;
@@ -146,7 +148,7 @@ async fn edge_values_survive_every_log_format_both_ways() {
 #[tokio::test]
 async fn each_type_can_be_read_alone() {
     let db = Db::new().await;
-    for (table, format) in [("a", "ARROW"), ("b", "INDEXED"), ("c", "COMPACTED")] {
+    for (table, format) in supported([("a", "ARROW"), ("b", "INDEXED"), ("c", "COMPACTED")]) {
         let options = json!({"properties": {"table.log.format": format}});
         let rows = table_of_every_type(&db, table, &options);
         for column in 0..=edges().len() {
@@ -160,7 +162,7 @@ async fn each_type_can_be_read_alone() {
 #[tokio::test]
 async fn edge_values_survive_changelog_snapshot_and_lookup_both_ways() {
     let db = Db::new().await;
-    for (i, (key, value)) in KEYED_FORMATS.into_iter().enumerate() {
+    for (i, (key, value)) in supported(KEYED_FORMATS).into_iter().enumerate() {
         let options = json!({"primary_key": ["c0"], "properties": {key: value}});
         let rows = canonical(&table_of_every_type(&db, &format!("t{i}"), &options));
         db.await_snapshots(&format!("t{i}")).await;
@@ -216,7 +218,7 @@ async fn random_tables_agree_with_java() {
         columns.shuffle(&mut rng);
         let mut key: Vec<_> = (0..6).filter(|i| columns[*i].1).map(|i| format!("c{i}")).collect();
         key.shuffle(&mut rng);
-        let formats = if keyed { &KEYED_FORMATS[..] } else { &LOG_FORMATS[..] };
+        let formats = if keyed { supported(KEYED_FORMATS) } else { supported(LOG_FORMATS) };
         let (property, format) = *formats.choose(&mut rng).unwrap();
         let mut options =
             json!({"buckets": 3, "bucket_keys": key, "properties": {property: format}});

@@ -2,11 +2,11 @@
 
 use serde_json::json;
 
-use crate::support::{Db, LOG_FORMATS, sorted};
+use crate::support::{Db, LOG_FORMATS, since, sorted, supported};
 
 #[tokio::test]
 async fn null_in_a_not_null_column_is_refused_by_name() {
-    for (key, value) in LOG_FORMATS {
+    for (key, value) in supported(LOG_FORMATS) {
         let db = Db::new().await;
         db.run(&format!(
             "CREATE TABLE t (id INT NOT NULL) WITH ('{key}' = '{value}'); INSERT INTO t VALUES (1)"
@@ -21,7 +21,7 @@ async fn null_in_a_not_null_column_is_refused_by_name() {
 #[tokio::test]
 async fn value_that_does_not_fit_is_refused_by_column() {
     let db = Db::new().await;
-    let cases = [
+    let mut cases = vec![
         ("TINYINT", "128"),
         ("INT", "'seven'"),
         ("DECIMAL(3, 1)", "100"),
@@ -32,8 +32,8 @@ async fn value_that_does_not_fit_is_refused_by_column() {
         ("TIMESTAMP(9)", "'9999-12-31T00:00:00'"),
         ("TIMESTAMP(0)", "'2024-02-29T00:00:00.5'"),
         ("TIMESTAMP(2)", "'2024-02-29T00:00:00.123'"),
-        ("ARRAY<INT NOT NULL>", "[1, NULL]"),
     ];
+    cases.extend(since(0, 9).then_some(("ARRAY<INT NOT NULL>", "[1, NULL]")));
     let columns: Vec<_> = cases.iter().enumerate().map(|(i, (t, _))| format!("c{i} {t}")).collect();
     for (table, key) in [("plain", ""), ("keyed", "PRIMARY KEY NOT ENFORCED")] {
         db.run(&format!("CREATE TABLE {table} (id INT {key}, {})", columns.join(", "))).await;

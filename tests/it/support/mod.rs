@@ -53,6 +53,27 @@ pub fn cluster_builder() -> LocalClusterBuilder {
     }
 }
 
+/// Whether the tests' servers are of this release or a later one.
+pub fn since(major: u32, minor: u32) -> bool {
+    let set = |name: &str| env::var(name).ok().filter(|value| !value.is_empty());
+    let installed = set("FLUSS_HOME").and_then(|home| {
+        files_below(Path::new(&home)).iter().find_map(|jar| {
+            Some(jar.file_name()?.to_str()?.strip_prefix("fluss-server-")?.to_owned())
+        })
+    });
+    let version = installed.or_else(|| set("FLUSS_VERSION")).unwrap_or_else(|| "0.9".to_owned());
+    let mut numbers = version.split(['.', '-']).map(|number| number.parse::<u32>().unwrap());
+    (numbers.next().unwrap(), numbers.next().unwrap()) >= (major, minor)
+}
+
+/// Those of the table properties that the tests' servers know.
+pub fn supported<'a>(
+    properties: impl IntoIterator<Item = (&'a str, &'a str)>,
+) -> Vec<(&'a str, &'a str)> {
+    let is_old = |value: &str| !["COMPACTED", "WAL"].contains(&value);
+    properties.into_iter().filter(|(_, value)| is_old(value) || since(0, 9)).collect()
+}
+
 /// The cluster of all tests that disturb no server. It snapshots and tiers within seconds.
 pub fn cluster() -> &'static LocalCluster {
     static CLUSTER: LazyLock<Result<LocalCluster, Error>> = LazyLock::new(|| {
@@ -187,6 +208,18 @@ impl Db {
     pub async fn refuses(&self, sql: &str, words: &str) {
         let message = self.error(sql).await;
         assert!(message.contains(words), "{sql}: expected '{words}' in: {message}");
+    }
+
+    /// Runs a statement that needs a release of Fluss, and says whether the servers have that.
+    /// If they are older, the error must name the release.
+    pub async fn run_since(&self, major: u32, minor: u32, sql: &str) -> bool {
+        let able = since(major, minor);
+        if able {
+            self.run(sql).await;
+        } else {
+            self.refuses(sql, &format!("needs Fluss {major}.{minor} or later")).await;
+        }
+        able
     }
 
     pub async fn explain(&self, sql: &str) -> String {
