@@ -19,7 +19,7 @@ pub(super) struct ClientArgs {
     #[arg(long, value_name = "df://HOST:PORT", value_parser = Cluster::new)]
     scheduler: Option<Cluster>,
 
-    /// Let executors scan files too, which they must see under the same paths
+    /// Let executors scan files and write Parquet exports; they must see the same paths
     #[arg(long, requires = "scheduler")]
     shared_files: bool,
 }

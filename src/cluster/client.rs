@@ -26,13 +26,13 @@ impl Cluster {
     }
 
     /// Whether every executor sees this machine's files under the same paths, and so may scan
-    /// them. Off by default.
+    /// them and write the files of a Parquet export. Off by default.
     pub fn shared_files(self, shared_files: bool) -> Self {
         Self { shared_files, ..self }
     }
 
     /// Makes `ctx` run its bounded scans through `connection` on the cluster, with as much of each
-    /// query as can go with them. The rest, and all writing, stays in this process.
+    /// query as can go with them. The rest, and all writing to Fluss, stays in this process.
     ///
     /// Call it after adding any other physical optimizer rule. It turns off what needs one
     /// process: dynamic filters, round-robin repartitioning and joins with a shared build side.

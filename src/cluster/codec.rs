@@ -1,4 +1,4 @@
-//! Fluss tables and scans to bytes and back. All else goes to Ballista's own codecs.
+//! Fluss tables, scans and exports to bytes and back. All else goes to Ballista's own codecs.
 
 use std::sync::Arc;
 
@@ -8,6 +8,7 @@ use ballista_core::serde::{BallistaLogicalExtensionCodec, BallistaPhysicalExtens
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{Result, TableReference};
 use datafusion::datasource::file_format::FileFormatFactory;
+use datafusion::datasource::file_format::parquet::ParquetSink;
 use datafusion::execution::TaskContext;
 use datafusion::logical_expr::{
     Expr, Extension, LogicalPlan, TableProviderFilterPushDown, TableType,
@@ -20,6 +21,7 @@ use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConve
 use datafusion_proto::protobuf;
 use prost::Message;
 
+use super::export::ExportExec;
 use super::read::Read;
 use super::scan::{Scan, SplitScanExec, fluss_scan};
 use crate::error::Error;
@@ -28,6 +30,7 @@ use crate::table::FlussTable;
 
 /// Opens what this module writes. No Protobuf message, and so none of Ballista's, starts with zero.
 const MARK: &[u8] = b"\0fluss\0";
+const EXPORT_MARK: &[u8] = b"\0fluss-export\0";
 
 #[derive(Clone, PartialEq, Message)]
 struct ScanMessage {
@@ -42,7 +45,7 @@ struct ScanMessage {
 
 fn unreadable(cause: impl std::fmt::Display) -> Error {
     Error::corrupt(format!(
-        "cannot decode a Fluss scan: {cause}. Run the same version in all processes."
+        "cannot decode a Fluss plan: {cause}. Run the same version in all processes."
     ))
 }
 
@@ -191,6 +194,11 @@ impl PhysicalExtensionCodec for FlussPhysicalCodec {
         ctx: &TaskContext,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Arc<dyn ExecutionPlan>> {
+        if let (Some(bytes), [input]) = (buf.strip_prefix(EXPORT_MARK), inputs) {
+            let message = protobuf::ParquetSink::decode(bytes).map_err(unreadable)?;
+            let sink = Arc::new(ParquetSink::try_from(&message)?);
+            return Ok(Arc::new(ExportExec::new(Arc::clone(input), sink)?));
+        }
         let Some(bytes) = buf.strip_prefix(MARK) else {
             return self.ballista.try_decode(buf, inputs, ctx, converter);
         };
@@ -216,6 +224,11 @@ impl PhysicalExtensionCodec for FlussPhysicalCodec {
         buf: &mut Vec<u8>,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
+        if let Some(export) = node.downcast_ref::<ExportExec>() {
+            buf.extend_from_slice(EXPORT_MARK);
+            buf.extend(protobuf::ParquetSink::try_from(export.sink.as_ref())?.encode_to_vec());
+            return Ok(());
+        }
         let Some(exec) = node.downcast_ref::<SplitScanExec>() else {
             return self.ballista.try_encode(Arc::clone(&node), buf, converter);
         };

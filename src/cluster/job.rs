@@ -65,13 +65,15 @@ impl Request {
             .filter(|entry| entry.key.starts_with("datafusion."));
         let mut settings: Vec<_> =
             own.map(|entry| KeyValuePair { key: entry.key, value: entry.value }).collect();
-        let ballista = [
+        let fixed = [
             // The scheduler must leave joins as they were planned.
             (BALLISTA_BROADCAST_JOIN_THRESHOLD_BYTES, 0),
             (BALLISTA_CLIENT_GRPC_MAX_MESSAGE_SIZE, u64::from(MAX_MESSAGE)),
             (BALLISTA_CLIENT_IO_RETRY_WAIT_TIME_MS, RETRY_WAIT_MS),
+            // An export's partitions are its parallelism.
+            ("datafusion.execution.minimum_parallel_output_files", 1),
         ];
-        settings.extend(ballista.map(|(key, value)| KeyValuePair {
+        settings.extend(fixed.map(|(key, value)| KeyValuePair {
             key: key.to_owned(),
             value: Some(value.to_string()),
         }));

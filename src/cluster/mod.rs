@@ -1,11 +1,11 @@
 //! Queries on an Apache DataFusion Ballista cluster.
 //!
 //! ```text
-//! client     plans the query, pins offsets and snapshots, holds the lease, does the writing
+//! client     plans the query, pins offsets and snapshots, holds the lease, commits writes
 //!    │       the parts of the physical plan that can travel
 //! scheduler  cuts them into stages, and gives each split to one task
 //!    │
-//! executors  read their splits through their own connection to Fluss
+//! executors  read their splits through their own connection to Fluss, and stage exports
 //! ```
 //!
 //! ```no_run
@@ -27,8 +27,10 @@ mod address;
 mod client;
 mod codec;
 mod executor;
+mod export;
 mod job;
 mod placement;
+mod publish;
 mod read;
 mod remote;
 mod scan;

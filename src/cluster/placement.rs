@@ -11,6 +11,7 @@ use datafusion::common::{JoinType, Result, internal_err, plan_err};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::physical_plan::FileScanConfig;
+use datafusion::datasource::sink::DataSinkExec;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::TaskContext;
 use datafusion::execution::object_store::ObjectStoreUrl;
@@ -27,6 +28,8 @@ use datafusion_proto::physical_plan::AsExecutionPlan;
 use datafusion_proto::protobuf::PhysicalPlanNode;
 use prost::Message;
 
+use super::export::ExportExec;
+use super::publish::Publish;
 use super::read::Read;
 use super::remote::RemoteExec;
 use super::scan::{SplitScanExec, fluss_scan};
@@ -140,6 +143,11 @@ impl Placement {
         if !self.has_work(&plan)? || plan.name() == "RecursiveQueryExec" {
             return Ok(plan);
         }
+        match self.export(&plan) {
+            Ok(Some(export)) => return Ok(export),
+            Ok(None) => {}
+            Err(error) => log::info!("the client writes the files: {error}"),
+        }
         // A job's result arrives as one partition.
         let partitioning = plan.output_partitioning();
         let promises_nothing = matches!(partitioning, Partitioning::UnknownPartitioning(_))
@@ -167,6 +175,26 @@ impl Placement {
             .map(|child| self.place(Arc::clone(child), merges))
             .collect::<Result<_>>()?;
         replace_children_if_necessary(plan, children)
+    }
+
+    /// `plan` with its files written by executors, if it is an export that they can do.
+    fn export(&self, plan: &Plan) -> Result<Option<Plan>> {
+        let exec = plan.downcast_ref::<DataSinkExec>().filter(|_| self.cluster.shared_files);
+        let Some(exec) = exec else { return Ok(None) };
+        let Some((publish, staged)) = Publish::divide(exec) else { return Ok(None) };
+        let rows = match exec.input().downcast_ref::<CoalescePartitionsExec>() {
+            Some(merge) if merge.fetch().is_none() => merge.input(),
+            _ => exec.input(),
+        };
+        if rows.exists(|node| Ok(!self.is_divisible(node)))? {
+            return Ok(None);
+        }
+        // Encoding checks only the columns of a plan's root, and these are the ones written.
+        self.encode(rows)?;
+        let export: Plan = Arc::new(ExportExec::new(Arc::clone(rows), Arc::new(staged))?);
+        let bytes = self.encode(&export)?;
+        let report = Arc::new(RemoteExec::new(self.cluster.scheduler.clone(), export, bytes));
+        Ok(Some(Arc::new(DataSinkExec::new(report, Arc::new(publish), None))))
     }
 
     fn has_work(&self, plan: &Plan) -> Result<bool> {

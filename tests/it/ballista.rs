@@ -1,6 +1,7 @@
 //! Queries on a scheduler and executors that are real processes.
 
 use std::io::{BufRead, BufReader};
+use std::path::Path;
 use std::process::{Child, Stdio};
 use std::sync::Arc;
 
@@ -12,7 +13,9 @@ use datafusion_fluss::cluster::{Cluster, FlussLogicalCodec};
 use tempfile::TempDir;
 
 use crate::support::proxy::Proxy;
-use crate::support::{Db, cells, eventually, fluss_sql, free_ports, lines, take, within};
+use crate::support::{
+    Db, cells, eventually, files_below, fluss_sql, free_ports, lines, take, within,
+};
 
 /// A scheduler or an executor, which is killed when this is dropped.
 struct Process {
@@ -75,6 +78,33 @@ async fn attached(db: &Db, scheduler: &str) -> Db {
     let remote = db.reconnect(&[]).await;
     Cluster::new(scheduler).unwrap().attach(remote.session.context(), &remote.connection);
     remote
+}
+
+/// Like [`attached`], for executors that see this machine's files.
+async fn sharing(db: &Db, scheduler: &str) -> Db {
+    let remote = db.reconnect(&[]).await;
+    let cluster = Cluster::new(scheduler).unwrap().shared_files(true);
+    cluster.attach(remote.session.context(), &remote.connection);
+    remote
+}
+
+fn export(query: &str, dir: &Path) -> String {
+    format!("COPY ({query}) TO '{}/' STORED AS PARQUET", dir.display())
+}
+
+/// How many files below `dir` have this extension.
+fn count_files(dir: &Path, extension: &str) -> usize {
+    files_below(dir).iter().filter(|file| file.extension().is_some_and(|e| e == extension)).count()
+}
+
+/// Asserts that `dir` holds the rows of `query` in Parquet files, and nothing else.
+async fn check_export(db: &Db, query: &str, dir: &Path) {
+    assert_eq!(count_files(dir, "parquet"), files_below(dir).len());
+    for entry in dir.read_dir().unwrap() {
+        assert!(!entry.unwrap().file_name().to_string_lossy().starts_with('.'));
+    }
+    let read = format!("SELECT * FROM '{}/'", dir.display());
+    assert_eq!(db.rows(&read).await, db.rows(query).await, "{query}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -180,6 +210,121 @@ async fn answer_survives_an_executor_killed_mid_query() {
         drop(victim);
     };
     tokio::join!(remote.check(TOTALS, &EXPECTED), kill);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn executors_write_an_export_to_a_shared_directory() {
+    let db = events().await;
+    let scheduler = Process::scheduler(&db).await;
+    let _executors =
+        [scheduler.executor(&db.bootstrap()).await, scheduler.executor(&db.bootstrap()).await];
+    let remote = sharing(&db, &scheduler.url).await;
+    let root = tempfile::tempdir().unwrap();
+
+    for (name, query, count) in [
+        ("all rows", "SELECT * FROM events", "3000"),
+        ("groups", "SELECT k, sum(id) AS total FROM events GROUP BY k", "50"),
+        ("limited", "SELECT k * 0 AS zero FROM events LIMIT 10", "10"),
+    ] {
+        let dir = root.path().join(name);
+        let copy = export(query, &dir);
+        assert!(remote.explain(&copy).await.contains("> FlussExportExec"), "{copy}");
+        assert!(!dir.exists());
+        remote.check(&copy, &[count]).await;
+        check_export(&db, query, &dir).await;
+    }
+    // One file for each bucket, and only its name reaches the client.
+    let dir = root.path().join("counted");
+    let mut output = remote.start(&export("SELECT * FROM events", &dir)).await;
+    let job = Arc::clone(output.plan().unwrap().children()[0]);
+    assert_eq!(take(&mut output, 1).await, ["3000"]);
+    assert_eq!(job.metrics().unwrap().output_rows(), Some(7));
+    assert_eq!(files_below(&dir).len(), 7);
+
+    let dir = root.path().join("none");
+    remote.check(&export("SELECT * FROM events WHERE note LIKE '%x%'", &dir), &["0"]).await;
+    assert_eq!(count_files(&dir, "staged"), 0);
+
+    let dir = root.path().join("partitioned");
+    let query = "SELECT id, 'p' || (k % 3) AS p FROM events";
+    let copy = format!("{} PARTITIONED BY (p)", export(query, &dir));
+    assert!(remote.explain(&copy).await.contains("> FlussExportExec"));
+    remote.check(&copy, &["3000"]).await;
+    for p in 0..3 {
+        let part = format!("SELECT id FROM events WHERE k % 3 = {p}");
+        check_export(&db, &part, &dir.join(format!("p=p{p}"))).await;
+    }
+
+    let dir = root.path().join("failed");
+    let failing = export("SELECT 1 / (id - 3000) AS x FROM events", &dir);
+    remote.refuses(&failing, "Divide").await;
+    assert_eq!(count_files(&dir, "parquet"), 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn client_writes_the_exports_that_executors_cannot() {
+    let db = events().await;
+    let scheduler = Process::scheduler(&db).await;
+    let _executor = scheduler.executor(&db.bootstrap()).await;
+    let (apart, shared) = (attached(&db, &scheduler.url).await, sharing(&db, &scheduler.url).await);
+    let root = tempfile::tempdir().unwrap();
+    let (all, dir) = ("SELECT * FROM events", |name: &str| root.path().join(name));
+    for (remote, name, copy) in [
+        (&apart, "apart", export(all, &dir("apart"))),
+        (&shared, "sorted", export("SELECT * FROM events ORDER BY id", &dir("sorted"))),
+        (&shared, "one", format!("COPY events TO '{}/all.parquet'", dir("one").display())),
+    ] {
+        let plan = remote.explain(&copy).await;
+        assert!(plan.contains("FlussRemoteExec") && !plan.contains("FlussExportExec"), "{plan}");
+        remote.check(&copy, &["3000"]).await;
+        check_export(&db, all, &dir(name)).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn export_holds_each_row_once_after_an_executor_is_killed() {
+    let db = events().await;
+    let scheduler = Process::scheduler(&db).await;
+    // The job cannot end while one executor hangs, so the victim dies with files written, and its
+    // tasks run again.
+    let proxy = Proxy::start(db.bootstrap());
+    proxy.stall(true);
+    let stalled = scheduler.executor(&proxy.address()).await;
+    let victim = scheduler.executor(&db.bootstrap()).await;
+    let remote = sharing(&db, &scheduler.url).await;
+    let root = tempfile::tempdir().unwrap();
+    let dir = root.path().join("out");
+    let kill = async {
+        eventually("staged files", || proxy.connections() > 0 && count_files(&dir, "staged") > 0)
+            .await;
+        assert_eq!(count_files(&dir, "parquet"), 0);
+        drop((victim, stalled));
+        scheduler.executor(&db.bootstrap()).await
+    };
+    let copy = export("SELECT * FROM events", &dir);
+    let ((), _survivor) = tokio::join!(remote.check(&copy, &["3000"]), kill);
+    check_export(&db, "SELECT * FROM events", &dir).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn export_fails_if_executors_do_not_see_the_directory() {
+    let db = events().await;
+    let scheduler = Process::scheduler(&db).await;
+    let proxy = Proxy::start(db.bootstrap());
+    proxy.stall(true);
+    let _executor = scheduler.executor(&proxy.address()).await;
+    let remote = sharing(&db, &scheduler.url).await;
+    let root = tempfile::tempdir().unwrap();
+    let dir = root.path().join("out");
+    // The stage that writes finds what they would on another machine.
+    let hide = async {
+        eventually("the first task", || proxy.connections() > 0).await;
+        std::fs::remove_dir_all(&dir).unwrap();
+        proxy.stall(false);
+    };
+    let copy = export("SELECT k, sum(id) AS total FROM events GROUP BY k", &dir);
+    tokio::join!(remote.refuses(&copy, "--shared-files"), hide);
+    assert_eq!(count_files(&dir, "parquet"), 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]
