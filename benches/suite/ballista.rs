@@ -1,16 +1,23 @@
 //! TPC-H on a scheduler and two executors, beside Parquet on the same and beside one process.
 //!
 //! Every query is one run of the shell, so each time includes the start of a process.
+//! The executors divide the cores that the one process has.
 
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use crate::data::{Cluster, LOG, TPCH};
-use crate::measure::{NO_CACHE, Process, fluss_sql, free_port, output};
+use tempfile::TempDir;
+
+use crate::data::{Cluster, LOG, TPCH, directory};
+use crate::measure::{NO_CACHE, Process, fluss_sql, output};
 use crate::proxy::Proxy;
 use crate::report::Target::{AtMost, Unset};
 use crate::report::{sizes, times};
 use crate::tpch::geometric_mean;
 use crate::{Bench, Result, queries};
+
+const EXECUTORS: usize = 2;
 
 pub async fn run(bench: &Bench) -> Result {
     if bench.wants("times") {
@@ -19,17 +26,28 @@ pub async fn run(bench: &Bench) -> Result {
     if bench.wants("bytes") {
         let (cluster, proxy) = Cluster::proxied()?;
         cluster.load_tpch(LOG, &TPCH).await?;
-        let (_processes, url) = start(&cluster.servers).await?;
-        let spread = bytes(bench, &proxy, &Shell::on_fluss(&cluster, Some(&url)));
-        let alone = bytes(bench, &proxy, &Shell::on_fluss(&cluster, None));
-        sizes("Bytes fetched for all queries", &spread, "one process", &alone, AtMost(1.05));
+        let ballista = Ballista::start(&cluster.servers)?;
+        let spread = Shell::on_fluss(&cluster, Some(&ballista.url));
+        let alone = Shell::on_fluss(&cluster, None);
+        let (mut our_bytes, mut peer_bytes) = (Vec::new(), Vec::new());
+        for query in bench.queries() {
+            let ours = spread.check_plan(query).and_then(|()| bytes(&proxy, &spread, query));
+            let peer = bytes(&proxy, &alone, query);
+            sizes(&format!("Bytes fetched for Q{query}"), &ours, "one process", &peer, Unset);
+            our_bytes.push(ours);
+            peer_bytes.push(peer);
+        }
+        let ours: Result<f64> = our_bytes.into_iter().sum();
+        let peer: Result<f64> = peer_bytes.into_iter().sum();
+        sizes("Bytes fetched for all queries", &ours, "one process", &peer, AtMost(1.05));
     }
     Ok(())
 }
 
 async fn compare_times(bench: &Bench, cluster: &Cluster) -> Result {
     cluster.load_tpch(LOG, &TPCH).await?;
-    let (_processes, url) = start(&cluster.servers).await?;
+    let ballista = Ballista::start(&cluster.servers)?;
+    let scheduler = Some(ballista.url.as_str());
     let mut files = Vec::new();
     for table in TPCH {
         files.push(format!(
@@ -38,16 +56,16 @@ async fn compare_times(bench: &Bench, cluster: &Cluster) -> Result {
             table.file().await?
         ));
     }
-    let ours = Shell::on_fluss(cluster, Some(&url));
+    let ours = Shell::on_fluss(cluster, scheduler);
     let peers = [
-        ("Ballista on Parquet", Shell { setup: files, ..Shell::on_fluss(cluster, Some(&url)) }),
+        ("Ballista on Parquet", Shell { setup: files, ..Shell::on_fluss(cluster, scheduler) }),
         ("one process", Shell::on_fluss(cluster, None)),
     ];
     let (mut our_times, mut peer_times) = (Vec::new(), [Vec::new(), Vec::new()]);
     for query in bench.queries() {
-        let seconds = bench.median(async || ours.run(query)).await;
+        let seconds = ours.time(bench, query).await;
         for ((name, shell), all) in peers.iter().zip(&mut peer_times) {
-            let peer = bench.median(async || shell.run(query)).await;
+            let peer = shell.time(bench, query).await;
             times(&format!("Q{query}"), &seconds, name, &peer, Unset);
             all.push(peer.unwrap_or(f64::NAN));
         }
@@ -59,27 +77,45 @@ async fn compare_times(bench: &Bench, cluster: &Cluster) -> Result {
     Ok(())
 }
 
-fn bytes(bench: &Bench, proxy: &Proxy, shell: &Shell<'_>) -> Result<f64> {
+/// What the tablet server sends for one query, to the client and all executors together.
+fn bytes(proxy: &Proxy, shell: &Shell<'_>, query: i32) -> Result<f64> {
     let before = proxy.bytes_down();
-    for query in bench.queries() {
-        shell.run(query)?;
-    }
+    shell.run(query)?;
     Ok((proxy.bytes_down() - before) as f64)
 }
 
-/// Starts a scheduler and two executors, and gives the scheduler's URL.
-async fn start(servers: &str) -> Result<(Vec<Process>, String)> {
-    let address = format!("127.0.0.1:{}", free_port()?);
-    let url = format!("df://{address}");
-    let mut processes =
-        vec![Process::listening(fluss_sql(servers, NO_CACHE).arg("scheduler"), &address).await?];
-    for _ in 0..2 {
-        let mut executor = fluss_sql(servers, NO_CACHE);
-        executor.args(["executor", "--scheduler", &url]);
-        processes
-            .push(Process::listening(&mut executor, &format!("127.0.0.1:{}", free_port()?)).await?);
+/// A scheduler and its executors, which run until this is dropped.
+struct Ballista {
+    url: String,
+    _processes: Vec<Process>,
+    /// A killed executor leaves its files behind.
+    _work_dir: TempDir,
+}
+
+impl Ballista {
+    fn start(servers: &str) -> Result<Self> {
+        let work_dir = tempfile::tempdir_in(directory()?)?;
+        let slots = std::thread::available_parallelism()?.get().div_ceil(EXECUTORS).to_string();
+        let (scheduler, url) = ready(fluss_sql(servers, NO_CACHE).arg("scheduler"))?;
+        let mut processes = vec![scheduler];
+        for _ in 0..EXECUTORS {
+            let mut executor = fluss_sql(servers, NO_CACHE);
+            executor.args(["executor", "--scheduler", &url, "--slots", &slots]);
+            processes.push(ready(executor.arg("--work-dir").arg(work_dir.path()))?.0);
+        }
+        Ok(Self { url, _processes: processes, _work_dir: work_dir })
     }
-    Ok((processes, url))
+}
+
+/// Starts a process and waits for its URL. An executor's port is open before it can take work.
+fn ready(command: &mut Command) -> Result<(Process, String)> {
+    command.args(["--listen", "127.0.0.1:0"]).stdin(Stdio::null()).stdout(Stdio::piped());
+    let mut process = Process(command.spawn()?);
+    let mut line = String::new();
+    BufReader::new(process.0.stdout.take().ok_or("the process has no stdout")?)
+        .read_line(&mut line)?;
+    let url = line.trim().strip_prefix("Listening on ").ok_or("the process ended early")?;
+    Ok((process, url.to_owned()))
 }
 
 struct Shell<'a> {
@@ -94,16 +130,40 @@ impl<'a> Shell<'a> {
         Self { servers: &cluster.servers, scheduler, setup: vec![format!("USE {LOG}")] }
     }
 
-    /// The seconds of one query, whose answer is checked.
-    fn run(&self, query: i32) -> Result<f64> {
+    fn command(&self, sql: &str) -> Command {
         let mut command = fluss_sql(self.servers, NO_CACHE);
         command.args(["--format", "tsv"]);
         if let Some(url) = self.scheduler {
             command.args(["--scheduler", url, "--shared-files"]);
         }
-        for statement in self.setup.iter().chain([&queries::text(query)?]) {
+        for statement in self.setup.iter().map(String::as_str).chain([sql]) {
             command.args(["-c", statement]);
         }
+        command
+    }
+
+    /// Refuses to credit the cluster with a scan that the client would run.
+    fn check_plan(&self, query: i32) -> Result {
+        if self.scheduler.is_none() {
+            return Ok(());
+        }
+        let explain = format!("EXPLAIN FORMAT INDENT {}", queries::text(query)?);
+        let plan = output(&mut self.command(&explain))?;
+        let mut here = plan.lines().filter(|line| !line.trim_start().starts_with('>'));
+        if here.any(|line| line.contains("ScanExec") || line.contains("DataSourceExec")) {
+            return Err(format!("Q{query} scans on the client: {plan}").into());
+        }
+        Ok(())
+    }
+
+    async fn time(&self, bench: &Bench, query: i32) -> Result<f64> {
+        self.check_plan(query)?;
+        bench.median(async || self.run(query)).await
+    }
+
+    /// The seconds of one query, whose answer is checked.
+    fn run(&self, query: i32) -> Result<f64> {
+        let mut command = self.command(&queries::text(query)?);
         let began = Instant::now();
         let text = output(&mut command)?;
         let seconds = began.elapsed().as_secs_f64();
