@@ -18,7 +18,7 @@ use crate::error::Result;
 use crate::fluss::FlussConnection;
 
 /// The name under which [`install`] registers a cluster.
-const CATALOG: &str = "fluss";
+pub(crate) const CATALOG: &str = "fluss";
 
 /// Makes a cluster available in `ctx`, without connecting to it.
 ///

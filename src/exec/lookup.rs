@@ -53,6 +53,30 @@ impl LookupExec {
         Ok(Self { lookups, keys, projection, properties, metrics: ExecutionPlanMetricsSet::new() })
     }
 
+    /// Starts the lookups, which need nothing of a task's context.
+    pub(crate) fn stream(&self) -> SendableRecordBatchStream {
+        let (count, shared) = (
+            self.key_count(),
+            Arc::new((self.lookups.clone(), self.keys.clone(), self.projection.clone())),
+        );
+        let batches = stream::iter((0..count).step_by(KEYS_PER_BATCH)).then(move |start| {
+            let shared = Arc::clone(&shared);
+            async move {
+                let (lookups, keys, projection) = &*shared;
+                let keys: Vec<_> = keys
+                    .iter()
+                    .map(|key| key.slice(start, KEYS_PER_BATCH.min(count - start)))
+                    .collect();
+                lookups.get(&keys, projection).await.map_err(DataFusionError::from)
+            }
+        });
+        let baseline = BaselineMetrics::new(&self.metrics, 0);
+        Box::pin(RecordBatchStreamAdapter::new(
+            self.schema(),
+            batches.map_ok(move |batch| batch.record_output(&baseline)),
+        ))
+    }
+
     fn key_count(&self) -> usize {
         self.keys.first().map_or(0, Array::len)
     }
@@ -95,27 +119,8 @@ impl ExecutionPlan for LookupExec {
         Ok(TreeNodeRecursion::Continue)
     }
 
-    fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (count, shared) = (
-            self.key_count(),
-            Arc::new((self.lookups.clone(), self.keys.clone(), self.projection.clone())),
-        );
-        let batches = stream::iter((0..count).step_by(KEYS_PER_BATCH)).then(move |start| {
-            let shared = Arc::clone(&shared);
-            async move {
-                let (lookups, keys, projection) = &*shared;
-                let keys: Vec<_> = keys
-                    .iter()
-                    .map(|key| key.slice(start, KEYS_PER_BATCH.min(count - start)))
-                    .collect();
-                lookups.get(&keys, projection).await.map_err(DataFusionError::from)
-            }
-        });
-        let baseline = BaselineMetrics::new(&self.metrics, partition);
-        Ok(Box::pin(RecordBatchStreamAdapter::new(
-            self.schema(),
-            batches.map_ok(move |batch| batch.record_output(&baseline)),
-        )))
+    fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        Ok(self.stream())
     }
 
     fn metrics(&self) -> Option<MetricsSet> {

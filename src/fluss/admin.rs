@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::json;
 
@@ -9,10 +10,21 @@ use super::FlussConnection;
 use super::definition::{self, Column, TableDefinition, TableName};
 use super::release::{self, Release};
 use super::table_info::{Partition, TableInfo, bucket_count};
-use super::wire::{code, messages as wire};
+use super::wire::{Request, code, messages as wire};
 use crate::error::{Error, ErrorKind, Result, did_you_mean};
+use crate::runtime;
+
+/// For how long point queries go by a table's definition, from the moment that it was asked for.
+pub(crate) const DEFINITION_LIFE: Duration = Duration::from_millis(10);
 
 impl FlussConnection {
+    /// Changes or drops a definition, and returns once no client of ours goes by the old one.
+    async fn redefine<R: Request>(&self, request: &R) -> Result<()> {
+        self.command(request).await?;
+        runtime::sleep(DEFINITION_LIFE).await;
+        Ok(())
+    }
+
     pub(crate) async fn databases(&self) -> Result<Vec<String>> {
         let mut names = self.ask(&wire::ListDatabases {}).await?.names;
         names.sort();
@@ -137,13 +149,11 @@ impl FlussConnection {
                 Err(missing.with_code(code::DATABASE_NOT_EXIST))
             };
         }
-        self.command(&wire::DropDatabase {
+        self.redefine(&wire::DropDatabase {
             database: name.to_owned(),
             ignore_if_missing: if_exists,
             cascade,
-        })
-        .await
-        .map(drop)
+        }).await
     }
 
     pub(crate) async fn create_table(
@@ -162,9 +172,7 @@ impl FlussConnection {
     }
 
     pub(crate) async fn drop_table(&self, name: &TableName, if_exists: bool) -> Result<()> {
-        self.command(&wire::DropTable { path: name.into(), ignore_if_missing: if_exists })
-            .await
-            .map(drop)
+        self.redefine(&wire::DropTable { path: name.into(), ignore_if_missing: if_exists }).await
     }
 
     pub(crate) async fn add_column(&self, name: &TableName, column: &Column) -> Result<()> {
@@ -175,9 +183,7 @@ impl FlussConnection {
             comment: column.comment.clone(),
             position: 0,
         }];
-        self.command(&wire::AlterTable { path: name.into(), add_columns, ..Default::default() })
-            .await
-            .map(drop)
+        self.redefine(&wire::AlterTable { path: name.into(), add_columns, ..Default::default() }).await
     }
 
     /// Sets each property that has a value, and resets the others.
@@ -197,9 +203,7 @@ impl FlussConnection {
             operation: i32::from(value.is_none()),
         };
         let properties = changes.iter().map(change).collect();
-        self.command(&wire::AlterTable { path: name.into(), properties, ..Default::default() })
-            .await
-            .map(drop)
+        self.redefine(&wire::AlterTable { path: name.into(), properties, ..Default::default() }).await
     }
 
     pub(crate) async fn create_partition(

@@ -30,6 +30,7 @@ mod values;
 mod wire;
 mod write;
 
+pub(crate) use self::admin::DEFINITION_LIFE;
 pub use self::connection::FlussConnection;
 pub(crate) use self::definition::{Aggregate, Column, TableDefinition, TableName};
 pub(crate) use self::layout::{Meta, Shape};

@@ -59,7 +59,7 @@ impl FlussSource {
 
     /// Refuses lookups that could need a partition which lives only in the lake.
     pub(crate) async fn check_partitions(&self, table: &TableInfo) -> Result<()> {
-        if table.is_partitioned() && has_lake(table) {
+        if table.may_have_partitions_in_lake() {
             self.ids(table).await?;
         }
         Ok(())
@@ -296,6 +296,12 @@ impl FlussSource {
             true => RowCount::Exact(rows),
             false => RowCount::About(rows),
         }
+    }
+}
+
+impl TableInfo {
+    pub(crate) fn may_have_partitions_in_lake(&self) -> bool {
+        self.is_partitioned() && has_lake(self)
     }
 }
 

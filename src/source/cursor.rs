@@ -47,9 +47,10 @@ pub enum StopCursor {
 /// Its text is a comma-separated list of `[database.table/][partition/]bucket:offset`, such as
 /// `0:120,1:98` or `shop.orders/2024-02-29/0:7`. The most specific entry for a bucket wins.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct Offsets(Vec<Entry>);
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 struct Entry {
     table: Option<String>,
     partition: Option<String>,
@@ -134,6 +135,20 @@ impl FromStr for Offsets {
             entries.push(entry);
         }
         Ok(Self(entries))
+    }
+}
+
+impl TryFrom<String> for Offsets {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}
+
+impl From<Offsets> for String {
+    fn from(offsets: Offsets) -> Self {
+        offsets.to_string()
     }
 }
 

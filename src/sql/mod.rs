@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! text ─ parse ─┬─ Flink's DDL (grammar) ──────────────────── ddl, show ─┬─ Output
+//!               ├─ a point query ─────────────────────────────── point ─┤
 //!               └─ the rest ─ planning (access) ─ Statement ─ DataFusion ─┘
 //! ```
 
@@ -16,6 +17,7 @@ mod output;
 mod parameters;
 mod parse;
 mod planning;
+mod point;
 mod script;
 mod session;
 mod show;
@@ -32,4 +34,4 @@ pub use self::session::{FlussSession, FlussSessionBuilder};
 pub use self::statement::{Statement, StatementKind};
 
 /// The name of the Fluss catalog, and of the database that every cluster starts with.
-const FLUSS: &str = "fluss";
+const FLUSS: &str = crate::catalog::CATALOG;

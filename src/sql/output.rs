@@ -15,6 +15,7 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 
 use super::StatementKind;
 use crate::error::{Error, Result};
+use crate::exec::LookupExec;
 
 /// The rows of a running statement, as a stream of batches. Dropping it cancels the statement.
 ///
@@ -50,6 +51,10 @@ impl Output {
         context: Arc<TaskContext>,
     ) -> Result<Self> {
         Ok(Self { kind, batches: execute_stream(Arc::clone(&plan), context)?, plan: Some(plan) })
+    }
+
+    pub(super) fn of_lookup(lookup: LookupExec) -> Self {
+        Self { kind: StatementKind::Query, batches: lookup.stream(), plan: Some(Arc::new(lookup)) }
     }
 
     pub(super) fn of(kind: StatementKind, batch: RecordBatch) -> Self {

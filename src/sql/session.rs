@@ -10,6 +10,7 @@ use datafusion::logical_expr::Prepare;
 use parking_lot::Mutex;
 
 use super::access::Access;
+use super::point::{Point, Points};
 use super::{FLUSS, Output, Statement};
 use crate::error::Result;
 use crate::fluss::FlussConnection;
@@ -37,6 +38,7 @@ pub struct FlussSession {
     pub(super) access: Access,
     /// The statements named by SQL's `PREPARE`.
     pub(super) prepared: Arc<Mutex<HashMap<String, Prepare>>>,
+    pub(super) points: Arc<Points>,
 }
 
 /// Sets up a [`FlussSession`].
@@ -87,11 +89,12 @@ impl FlussSessionBuilder {
         let mut context = SessionContext::new_with_config_rt(config, runtime.unwrap_or_default());
         if access.external {
             context = context.enable_url_table();
-            crate::install(&context, &connection)?;
+            crate::catalog::install(&context, &connection)?;
         } else {
             crate::catalog::install_fluss(&context, &connection)?;
         }
-        Ok(FlussSession { context, connection, access, prepared: Arc::default() })
+        let points = Arc::new(Points::new(&context.state_ref().read()));
+        Ok(FlussSession { context, connection, access, prepared: Arc::default(), points })
     }
 }
 
@@ -120,14 +123,22 @@ impl FlussSession {
 
     /// Plans exactly one statement, and changes nothing.
     pub async fn prepare(&self, sql: &str) -> Result<Statement> {
-        let action = Box::pin(self.plan(&self.context.state(), sql)).await?;
-        Statement::new(self.clone(), action)
+        let state = self.context.state();
+        let action = Box::pin(self.plan(&state, sql)).await?;
+        Statement::new(self.clone(), action, Point::of(sql, &state))
     }
 
     /// Plans and starts exactly one statement. A write runs only as its output is read.
     pub async fn sql(&self, sql: &str) -> Result<Output> {
+        let point = Point::of(sql, &self.context.state_ref().read());
+        if let Some(point) = point
+            && let Some(output) = point.start(self, &[]).await?
+        {
+            return Ok(output);
+        }
         let state = self.context.state();
-        let statement = Statement::new(self.clone(), Box::pin(self.plan(&state, sql)).await?)?;
+        let action = Box::pin(self.plan(&state, sql)).await?;
+        let statement = Statement::new(self.clone(), action, None)?;
         Box::pin(statement.execute_in(&state, Vec::new())).await
     }
 }

@@ -12,6 +12,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use super::command::{Command, CreateTable};
 use super::output::{count_schema, is_unbounded};
 use super::planning::contains;
+use super::point::Point;
 use super::{FlussSession, Output, parameters};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -40,6 +41,7 @@ pub struct Statement {
     session: FlussSession,
     action: Arc<Action>,
     parameters: SchemaRef,
+    point: Option<Arc<Point>>,
 }
 
 fn kind_of(plan: &LogicalPlan) -> StatementKind {
@@ -51,12 +53,12 @@ fn kind_of(plan: &LogicalPlan) -> StatementKind {
 }
 
 impl Statement {
-    pub(super) fn new(session: FlussSession, action: Action) -> Result<Self> {
+    pub(super) fn new(session: FlussSession, action: Action, point: Option<Point>) -> Result<Self> {
         let parameters = match &action {
             Action::Plan(plan) | Action::CreateAs(_, plan) => parameters::describe(plan)?,
             Action::Command(_) => Schema::empty(),
         };
-        Ok(Self { session, action: Arc::new(action), parameters: Arc::new(parameters) })
+        Ok(Self { session, action: Arc::new(action), parameters: Arc::new(parameters), point: point.map(Arc::new) })
     }
 
     /// What the statement does.
@@ -105,7 +107,15 @@ impl Statement {
 
     /// Runs the statement on the data as it is at this moment, with one value per parameter.
     pub async fn execute(&self, values: Vec<ScalarValue>) -> Result<Output> {
-        self.execute_in(&self.session.context().state(), values).await
+        if let (Some(point), Some(plan)) = (&self.point, self.logical_plan())
+            && values.len() == self.parameters.fields().len()
+            && let Some(output) = point.start(&self.session, &values).await?
+            // The table may have changed since the statement was planned.
+            && output.schema().fields() == plan.schema().fields()
+        {
+            return Ok(output);
+        }
+        Box::pin(self.execute_in(&self.session.context().state(), values)).await
     }
 
     pub(super) async fn execute_in(

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{Constraint, Constraints};
+use datafusion::common::{Constraint, Constraints, ScalarValue};
 use datafusion::error::Result as DataFusionResult;
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
@@ -227,6 +227,36 @@ impl FlussTable {
             true => Ok(self.source.clone()),
             false => self.source.reload().await,
         }
+    }
+
+    /// Whether its metadata was read after `instant`.
+    pub(crate) fn made_since(&self, instant: Instant) -> bool {
+        self.made >= instant
+    }
+
+    /// The lookup that gives exactly the `columns` (or all) of the rows that have each value of
+    /// `key`, by the metadata as it was read.
+    pub(crate) fn point(
+        &self,
+        key: &[(&str, &ScalarValue)],
+        columns: Option<&[String]>,
+    ) -> Option<LookupExec> {
+        let table = self.writable().ok().filter(|table| !table.may_have_partitions_in_lake())?;
+        let index = |name: &str| table.schema.index_of(name).ok();
+        let known = key.iter().map(|(name, _)| index(name)).collect::<Option<Vec<_>>>()?;
+        let lookups = Lookups::new(self.source.connection(), &table, |c| known.contains(&c))?;
+        let value = |&column: &usize| {
+            let (_, value) = key[known.iter().position(|known| *known == column)?];
+            pushdown::exactly(value, table.schema.field(column).data_type())
+        };
+        let values = lookups.columns().iter().map(value).collect::<Option<Vec<_>>>()?;
+        let projection = match columns {
+            Some(names) => names.iter().map(|name| index(name)).collect::<Option<Vec<_>>>()?,
+            None => (0..table.columns().len()).collect(),
+        };
+        let repeats = (1..projection.len()).any(|at| projection[..at].contains(&projection[at]));
+        (values.len() == key.len() && !repeats)
+            .then(|| LookupExec::new(lookups, values, projection).ok())?
     }
 
     /// The table that statements which write to this provider change.

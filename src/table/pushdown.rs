@@ -5,6 +5,7 @@ use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use datafusion::catalog::Session;
 use datafusion::common::{DFSchema, ScalarValue};
@@ -102,6 +103,15 @@ fn limit(
             _ => return,
         });
     }
+}
+
+/// `value` as an array of type `to`, where equality in that type is plainly the same as in SQL.
+pub(super) fn exactly(value: &ScalarValue, to: &DataType) -> Option<ArrayRef> {
+    let from = value.data_type();
+    let is_plain = (from.is_integer() && to.is_integer())
+        || (from.is_string() && to.is_string())
+        || (from == *to && *to == DataType::Date32);
+    is_plain.then(|| value.cast_to(to).ok()?.to_array().ok())?
 }
 
 /// `column <operator> value`, whichever way round it is written.

@@ -124,6 +124,7 @@ impl<'a> Part<'a> {
                 values.push(batch.schema_id, row)?;
             }
         }
+        values.flush()?;
         Ok(Self { batch, rows, changes: changes.into(), message: None })
     }
 }

@@ -158,7 +158,9 @@ impl Unpacker {
             }
             4 | 5 => {
                 block.resize(size(256)?, 0);
-                (block.len(), lz4_flex::block::decompress_into(packed, block).map_err(damaged)?)
+                let size = i32::try_from(block.len()).map_err(damaged)?;
+                let written = lz4::block::decompress_to_buffer(packed, Some(size), block);
+                (block.len(), written.map_err(damaged)?)
             }
             7 | 0x40 => {
                 let size = size(1 << 15)?;
