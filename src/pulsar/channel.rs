@@ -20,6 +20,8 @@ use crate::runtime::{self, Task};
 
 /// The most that a frame, or an entry once decompressed, may hold.
 pub(super) const MAX_BYTES: usize = 256 << 20;
+/// Beyond this size, a frame's buffer grows only as bytes really arrive.
+const TRUSTED_BYTES: usize = 8 << 20;
 
 /// The entries that a broker pushes, as far as it was given permits. An error ends them.
 pub(super) type Inbox = mpsc::UnboundedReceiver<Result<(Id, Bytes)>>;
@@ -179,8 +181,13 @@ async fn read(input: &mut (impl AsyncRead + Unpin)) -> Result<(Option<Command>, 
     if size > MAX_BYTES {
         return Err(unexpected());
     }
-    let mut frame = vec![0; size];
-    input.read_exact(&mut frame).await.map_err(lost)?;
+    let mut frame = Vec::with_capacity(size.min(TRUSTED_BYTES));
+    let mut body = input.take(size as u64);
+    while frame.len() < size {
+        if body.read_buf(&mut frame).await.map_err(lost)? == 0 {
+            return Err(lost(io::ErrorKind::UnexpectedEof.into()));
+        }
+    }
     let mut frame = Bytes::from(frame);
     let command = sized(&mut frame).ok_or_else(unexpected)?;
     Ok((Command::decode(&command).map_err(|_| unexpected())?, frame))
@@ -230,5 +237,82 @@ async fn receive(
             }
             None => {}
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::Pin;
+    use std::task::{Context, Poll};
+
+    use rand::rngs::StdRng;
+    use rand::{Rng, SeedableRng};
+    use tokio::io::ReadBuf;
+
+    use super::*;
+
+    /// Bytes to read, and the most room that was made for them.
+    struct Peer<'a>(&'a [u8], usize);
+
+    impl AsyncRead for Peer<'_> {
+        fn poll_read(
+            mut self: Pin<&mut Self>,
+            cx: &mut Context<'_>,
+            room: &mut ReadBuf<'_>,
+        ) -> Poll<std::io::Result<()>> {
+            self.1 = self.1.max(room.remaining());
+            Pin::new(&mut self.0).poll_read(cx, room)
+        }
+    }
+
+    #[tokio::test]
+    async fn claimed_length_gets_no_more_room_than_is_trusted() {
+        for (size, kind) in [
+            (-1, ErrorKind::Corrupt),
+            (i32::MIN, ErrorKind::Corrupt),
+            (MAX_BYTES as i32 + 1, ErrorKind::Corrupt),
+            (MAX_BYTES as i32, ErrorKind::Unavailable),
+            // The command claims more than its frame holds.
+            (8, ErrorKind::Corrupt),
+        ] {
+            let bytes = [&size.to_be_bytes()[..], &[0xff; 100][..]].concat();
+            let mut peer = Peer(&bytes, 0);
+            assert_eq!(read(&mut peer).await.err().map(|e| e.kind()), Some(kind), "{size}");
+            assert!(peer.1 <= TRUSTED_BYTES, "{size}: room for {} bytes", peer.1);
+        }
+    }
+
+    #[tokio::test]
+    async fn frame_cut_anywhere_is_a_lost_connection() {
+        let mut whole: Vec<u8> = Vec::new();
+        write(&mut whole, Command::Ping(Empty {})).await.unwrap();
+        for end in 0..whole.len() {
+            let kind = read(&mut &whole[..end]).await.err().map(|e| e.kind());
+            assert_eq!(kind, Some(ErrorKind::Unavailable), "{end}");
+        }
+        assert!(matches!(read(&mut &whole[..]).await, Ok((Some(Command::Ping(_)), _))));
+    }
+
+    #[tokio::test]
+    async fn random_commands_never_panic() {
+        let mut rng = StdRng::seed_from_u64(1);
+        let mut decoded = 0;
+        for _ in 0..10_000 {
+            // Small bytes are the likeliest to be keys and lengths.
+            let below = if rng.random_bool(0.8) { 32 } else { u8::MAX };
+            let fields: Vec<u8> =
+                (0..rng.random_range(0..16)).map(|_| rng.random_range(0..below)).collect();
+            let mut command: Vec<u8> = Vec::new();
+            prost::encoding::bytes::encode(rng.random_range(2..40), &fields, &mut command);
+            let size = command.len() as u32;
+            let mut bytes =
+                [&(size + 4).to_be_bytes()[..], &size.to_be_bytes()[..], &command[..]].concat();
+            if rng.random_bool(0.3) {
+                let at = rng.random_range(2..bytes.len());
+                bytes[at] = rng.random();
+            }
+            decoded += usize::from(matches!(read(&mut &bytes[..]).await, Ok((Some(_), _))));
+        }
+        assert!(decoded > 100, "only {decoded} commands were decoded");
     }
 }

@@ -1,68 +1,28 @@
-//! Servers and links that fail under scans, streams and writes: the exact answer or a clear error.
+//! Servers, links and disks that fail under scans, streams, writes and jobs: the exact answer or a clear error.
 //!
 //! `FLUSS_FAULT_ROUNDS` sets the length of the seeded run; `--nocapture` shows its tally.
 
 use std::collections::BTreeMap;
-use std::env;
-use std::time::Duration;
+use std::path::Path;
+use std::time::{Duration, Instant};
+use std::{env, fs};
 
+use datafusion_fluss::job::{Job, Outcome};
 use datafusion_fluss::local::{LocalCluster, Server};
 use datafusion_fluss::{Error, ErrorKind};
 use futures::TryStreamExt;
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
-use tokio::task::block_in_place;
+use tokio::runtime::Handle;
+use tokio::task::{JoinHandle, block_in_place, spawn_blocking};
 use tokio::time::sleep;
 
+use crate::proxied::{NO_CACHE, Proxied};
 use crate::support::proxy::Proxy;
-use crate::support::{Db, cluster_builder, free_ports, lines, sorted, within};
+use crate::support::{Db, cluster_builder, eventually, lines, sorted, within};
 
 const ROWS: usize = 3000;
-const NO_CACHE: (&str, &str) = ("client.scanner.cache.memory-size", "0");
-
-/// A cluster whose tablet servers are reached through a proxy each.
-fn proxied(servers: usize) -> (LocalCluster, Vec<Proxy>) {
-    let ports = free_ports(servers);
-    let proxies: Vec<_> =
-        ports.iter().map(|port| Proxy::start(format!("127.0.0.1:{port}"))).collect();
-    let mut builder = cluster_builder()
-        .tablet_ports(&ports)
-        .config("default.replication.factor", servers.to_string())
-        .config("log.replica.max-lag-time", "5s")
-        .config("kv.snapshot.interval", "5s");
-    for (id, proxy) in (0..).zip(&proxies) {
-        let listener = format!("FLUSS://{}", proxy.address());
-        builder = builder.server_config(Server::Tablet(id), "advertised.listeners", listener);
-    }
-    (builder.start().unwrap(), proxies)
-}
-
-#[tokio::test]
-async fn damaged_response_never_gives_a_wrong_answer() {
-    let (cluster, proxies) = proxied(1);
-    let db = Db::on(&cluster, &[NO_CACHE]).await;
-    for format in ["ARROW", "INDEXED", "COMPACTED"] {
-        db.run(&format!(
-            "CREATE TABLE t_{format}
-             WITH ('table.log.format' = '{format}', 'table.log.arrow.compression.type' = 'NONE')
-             AS SELECT value AS id FROM generate_series(1, 5000)"
-        ))
-        .await;
-        let sql = format!("SELECT id FROM t_{format}");
-        let before = proxies[0].bytes_down();
-        proxies[0].corrupt_next(10_000);
-        match db.try_batches(&sql).await {
-            Ok(batches) => assert!(lines(&batches) == sorted(1..=5000), "{format}: wrong rows"),
-            Err(error) => {
-                assert_eq!(error.kind(), ErrorKind::Corrupt, "{error}");
-                assert!(error.to_string().contains(&db.name), "{error}");
-            }
-        }
-        assert!(proxies[0].bytes_down() - before > 10_000, "the scan bypassed the proxy");
-        assert_eq!(db.rows(&sql).await.len(), 5000);
-    }
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Fault {
@@ -108,6 +68,28 @@ async fn follow(db: &Db, sql: &str) -> Result<Vec<String>, Error> {
     Ok(sorted(rows))
 }
 
+/// Writes a job file that copies one table to another.
+fn write_job(file: &Path, db: &Db, mode: &str, from: &str, to: &str) {
+    let fluss = format!("bootstrap.servers = \"{}\", database = {}", db.bootstrap(), db.name);
+    let text = format!(
+        "env {{ job.mode = {mode} }}
+         source {{ Fluss {{ {fluss}, table = {from} }} }}
+         sink {{ Fluss {{ {fluss}, table = {to} }} }}"
+    );
+    fs::write(file, text).unwrap();
+}
+
+/// Runs a job from its checkpoint. Small fetches make it write many of them.
+fn run_job(file: &Path, timeout: &'static str) -> JoinHandle<Result<Outcome, Error>> {
+    let (file, runtime) = (file.to_owned(), Handle::current());
+    spawn_blocking(move || {
+        let job = Job::from_file(file)?
+            .client_option("client.request-timeout", timeout)
+            .client_option("client.scanner.log.fetch.max-bytes-for-bucket", "1kb");
+        runtime.block_on(within("the job", job.run(std::future::pending())))
+    })
+}
+
 /// Whether an outcome is the expected rows. Otherwise it must be an error about an outage.
 fn is_exact(what: &str, outcome: Result<Vec<String>, Error>, expected: &[String]) -> bool {
     match outcome {
@@ -123,8 +105,12 @@ fn is_exact(what: &str, outcome: Result<Vec<String>, Error>, expected: &[String]
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn faults_end_in_the_exact_answer_or_a_clear_error() {
     let rounds: usize = env::var("FLUSS_FAULT_ROUNDS").map_or(4, |text| text.parse().unwrap());
-    let (cluster, proxies) = proxied(3);
-    let calm = Db::on(&cluster, &[NO_CACHE, ("client.request-timeout", "60s")]).await;
+    let builder = cluster_builder()
+        .config("default.replication.factor", "3")
+        .config("log.replica.max-lag-time", "5s")
+        .config("kv.snapshot.interval", "5s");
+    let fluss = Proxied::start(builder, 3);
+    let calm = fluss.db(&[NO_CACHE, ("client.request-timeout", "60s")]).await;
     // Small requests over slow links keep the work in flight until the fault strikes.
     let db = calm
         .reconnect(&[
@@ -143,7 +129,7 @@ async fn faults_end_in_the_exact_answer_or_a_clear_error() {
     let key = "PRIMARY KEY NOT ENFORCED";
     calm.run(&[create("plain", ""), create("keyed", key)].join(";")).await;
     db.run(&[fill("plain"), fill("keyed")].join(";")).await;
-    for proxy in &proxies {
+    for proxy in &fluss.tablets {
         proxy.delay(Duration::from_millis(20));
     }
 
@@ -151,16 +137,26 @@ async fn faults_end_in_the_exact_answer_or_a_clear_error() {
     let mut rng = StdRng::seed_from_u64(1);
     let mut faults = [Fault::KillLeader, Fault::StallAndCut, Fault::KillCoordinator, Fault::Pause];
     let mut tally: BTreeMap<_, [usize; 2]> = BTreeMap::new();
+    let (mut most_connections, mut most_requests) = (0, 0);
     for round in 0..rounds {
         if round > 0 && round.is_multiple_of(faults.len()) {
             faults.shuffle(&mut rng);
         }
         let fault = faults[round % faults.len()];
-        let table = format!("t{round}");
+        let (table, copy) = (format!("t{round}"), format!("copy{round}"));
+        calm.run(&create(&copy, "")).await;
         calm.run(&create(&table, if rng.random_bool(0.3) { key } else { "" })).await;
         let leaders = calm.rows(&format!("SELECT leader FROM {table}$buckets")).await;
         let leader: u32 = leaders[rng.random_range(0..leaders.len())].parse().unwrap();
 
+        let dir = tempfile::tempdir().unwrap();
+        let file = dir.path().join("job.conf");
+        write_job(&file, &db, "BATCH", "plain", &copy);
+
+        let (began, connections, requests) =
+            (Instant::now(), fluss.connections(), fluss.requests(None));
+        // The short time-out is less than most faults last, so the job has to be run again.
+        let job = run_job(&file, if rng.random_bool(0.6) { "1s" } else { "20s" });
         let start = |sql: String| {
             let db = db.clone();
             tokio::spawn(async move { db.try_batches(&sql).await.map(|batches| lines(&batches)) })
@@ -171,7 +167,7 @@ async fn faults_end_in_the_exact_answer_or_a_clear_error() {
         let write = start(fill(&table));
         let scans = ["plain", "keyed"].map(|table| start(format!("SELECT id FROM {table}")));
         sleep(Duration::from_millis(rng.random_range(100..600))).await;
-        block_in_place(|| fault.strike(&cluster, &proxies, leader));
+        block_in_place(|| fault.strike(&fluss.cluster, &fluss.tablets, leader));
 
         let mut judge = |work: &'static str, outcome, expected: &[String]| {
             let exact = is_exact(&format!("round {round}, {fault:?}, {work}"), outcome, expected);
@@ -193,10 +189,71 @@ async fn faults_end_in_the_exact_answer_or_a_clear_error() {
             );
             stream.abort();
         }
-        calm.run(&format!("DROP TABLE {table}")).await;
+        if !judge("job", job.await.unwrap().map(|_| Vec::new()), &[]) {
+            let again = run_job(&file, "60s").await.unwrap();
+            again.unwrap_or_else(|error| panic!("round {round}, {fault:?}, second run: {error}"));
+        }
+        let copied = calm.rows(&format!("SELECT id FROM {copy}")).await;
+        assert!(copied == all, "round {round}, {fault:?}: the job copied {} rows", copied.len());
+
+        // Retries without pauses would make thousands of either in a second.
+        let seconds = began.elapsed().as_secs() as usize + 1;
+        let (connections, requests) =
+            (fluss.connections() - connections, fluss.requests(None) - requests);
+        assert!(
+            connections <= 300 + 50 * seconds && requests <= 2000 + 300 * seconds,
+            "round {round}, {fault:?}: {connections} connections, {requests} requests in {seconds} s"
+        );
+        most_connections = most_connections.max(connections);
+        most_requests = most_requests.max(requests);
+        calm.run(&format!("DROP TABLE {table}; DROP TABLE {copy}")).await;
     }
     for ((fault, work), [exact, errors]) in &tally {
         println!("{fault:?}, {work}: {exact} exact, {errors} clear errors");
     }
+    println!("The most in a round: {most_connections} connections, {most_requests} requests");
     assert!(tally.values().any(|[exact, _]| *exact > 0), "nothing survived any fault");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn job_that_cannot_write_its_checkpoint_says_so_and_goes_on_once_it_can() {
+    let (db, dir) = (Db::new().await, tempfile::tempdir().unwrap());
+    db.run("CREATE TABLE src (id BIGINT) WITH ('bucket.num' = '3'); CREATE TABLE dst LIKE src")
+        .await;
+    let fill = |hundred: usize| {
+        format!("INSERT INTO src SELECT value + {hundred} * 100 FROM generate_series(1, 100)")
+    };
+    let file = dir.path().join("job.conf");
+    let draft = dir.path().join("job.conf.checkpoints/sink-0.draft");
+    write_job(&file, &db, "STREAMING", "src", "dst");
+
+    // The next checkpoint meets a directory in its place, or a full disk.
+    let mut hundreds = 0;
+    for full in [false, cfg!(target_os = "linux")] {
+        let job = run_job(&file, "30s");
+        db.run(&fill(hundreds)).await;
+        db.until(&format!("SELECT count(id) >= ({hundreds} + 1) * 100 FROM dst")).await;
+        eventually("a moment between checkpoints", || match full {
+            true => std::os::unix::fs::symlink("/dev/full", &draft).is_ok(),
+            false => fs::create_dir(&draft).is_ok(),
+        })
+        .await;
+        db.run(&fill(hundreds + 1)).await;
+
+        let error = job.await.unwrap().unwrap_err();
+        let cause = if full { "No space left" } else { "Is a directory" };
+        assert_eq!(error.kind(), ErrorKind::Storage, "{error}");
+        for words in ["sink-0.checkpoint", cause, "run the job again"] {
+            assert!(error.to_string().contains(words), "{error}");
+        }
+        // No row is sent that a checkpoint does not hold.
+        assert_eq!(db.rows("SELECT id FROM dst").await, sorted(1..=(hundreds + 1) * 100));
+        if !full {
+            fs::remove_dir(&draft).unwrap();
+        }
+        hundreds += 2;
+    }
+    write_job(&file, &db, "BATCH", "src", "dst");
+    assert_eq!(run_job(&file, "30s").await.unwrap().unwrap(), Outcome::Finished);
+    assert_eq!(db.rows("SELECT id FROM dst").await, sorted(1..=hundreds * 100));
 }

@@ -22,6 +22,8 @@ use crate::runtime::{self, Task};
 const MAX_FRAME: usize = (1 << 30) + (1 << 26);
 /// The longest first response. Anything longer comes from something that is not Fluss.
 const MAX_FIRST_FRAME: usize = 1 << 16;
+/// Beyond this size, a frame's buffer grows only as bytes really arrive.
+const TRUSTED_BYTES: usize = 32 << 20;
 
 #[derive(Debug)]
 pub(super) struct Channel {
@@ -228,8 +230,7 @@ async fn read_frame(reader: &mut (impl AsyncRead + Unpin), limit: usize) -> Resu
     if length > limit {
         return Err(not_fluss());
     }
-    // Beyond the usual sizes, the buffer grows only as bytes really arrive.
-    let mut frame = Vec::with_capacity(length.min(32 << 20));
+    let mut frame = Vec::with_capacity(length.min(TRUSTED_BYTES));
     let mut body = reader.take(length as u64);
     while frame.len() < length {
         if body.read_buf(&mut frame).await.map_err(lost)? == 0 {
@@ -251,5 +252,121 @@ fn parse_response(mut frame: Bytes) -> Result<(i32, Result<Bytes>)> {
         // The server gives up on the whole connection.
         Ok(2) => Err(failure(frame)),
         _ => Err(not_fluss()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::Pin;
+    use std::task::{Context, Poll};
+
+    use rand::rngs::StdRng;
+    use rand::{Rng, SeedableRng};
+    use tokio::io::ReadBuf;
+
+    use super::*;
+    use crate::fluss::wire::messages::{
+        FetchLogResponse, GetLatestSnapshotsResponse, ListOffsetsResponse, LookupResponse,
+        MetadataResponse, ScanKvResponse,
+    };
+
+    /// Bytes to read, and the most room that was made for them.
+    struct Peer<'a>(&'a [u8], usize);
+
+    impl AsyncRead for Peer<'_> {
+        fn poll_read(
+            mut self: Pin<&mut Self>,
+            cx: &mut Context<'_>,
+            room: &mut ReadBuf<'_>,
+        ) -> Poll<std::io::Result<()>> {
+            self.1 = self.1.max(room.remaining());
+            Pin::new(&mut self.0).poll_read(cx, room)
+        }
+    }
+
+    fn framed(body: &[u8]) -> Vec<u8> {
+        [&(body.len() as u32).to_be_bytes()[..], body].concat()
+    }
+
+    #[tokio::test]
+    async fn claimed_length_gets_no_more_room_than_is_trusted() {
+        for (length, limit, words) in [
+            (-1, MAX_FRAME, "not in Fluss's protocol"),
+            (i32::MIN, MAX_FRAME, "not in Fluss's protocol"),
+            (i32::MAX, MAX_FRAME, "not in Fluss's protocol"),
+            (MAX_FIRST_FRAME as i32 + 1, MAX_FIRST_FRAME, "not in Fluss's protocol"),
+            (MAX_FRAME as i32, MAX_FRAME, "closed the connection"),
+        ] {
+            let bytes = [&length.to_be_bytes()[..], &[0; 100][..]].concat();
+            let mut peer = Peer(&bytes, 0);
+            let error = read_frame(&mut peer, limit).await.unwrap_err();
+            assert!(error.to_string().contains(words), "{length}: {error}");
+            assert!(peer.1 <= TRUSTED_BYTES, "{length}: room for {} bytes", peer.1);
+        }
+    }
+
+    #[tokio::test]
+    async fn frame_cut_anywhere_is_a_lost_connection() {
+        let whole = framed(&[0, 0, 0, 0, 7, 8, 1]);
+        for end in 0..whole.len() {
+            let error = read_frame(&mut &whole[..end], MAX_FRAME).await.unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Unavailable, "{end}: {error}");
+        }
+        let frame = read_frame(&mut &whole[..], MAX_FRAME).await.unwrap();
+        let (id, body) = parse_response(frame).unwrap();
+        assert_eq!((id, body.unwrap().to_vec()), (7, vec![8, 1]));
+    }
+
+    /// Protobuf with small field numbers, extreme values and some false lengths.
+    fn fields(rng: &mut StdRng, depth: usize) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        for _ in 0..rng.random_range(0..4) {
+            let field = rng.random_range(1..9_u8) << 3;
+            let extreme = u64::MAX >> rng.random_range(0..64_u32);
+            if depth == 0 || rng.random_bool(0.4) {
+                bytes.push(field);
+                prost::encoding::encode_varint(extreme, &mut bytes);
+            } else {
+                let inner = fields(rng, depth - 1);
+                let length = if rng.random_bool(0.1) { extreme } else { inner.len() as u64 };
+                bytes.push(field | 2);
+                prost::encoding::encode_varint(length, &mut bytes);
+                bytes.extend(inner);
+            }
+        }
+        bytes
+    }
+
+    #[tokio::test]
+    async fn random_frames_never_panic() {
+        let mut rng = StdRng::seed_from_u64(1);
+        let mut decoded = 0;
+        for _ in 0..10_000 {
+            let mut body = vec![rng.random_range(0..4_u8), 0, 0, 0, 1];
+            body.extend(fields(&mut rng, 3));
+            let mut bytes = framed(&body);
+            if rng.random_bool(0.5) {
+                let at = rng.random_range(0..bytes.len());
+                bytes[at] = rng.random();
+            }
+            let frame = read_frame(&mut &bytes[..], MAX_FIRST_FRAME).await;
+            let Ok((_, Ok(body))) = frame.and_then(parse_response) else { continue };
+            let accepted = [
+                MetadataResponse::decode(&body[..]).is_ok(),
+                ListOffsetsResponse::decode(&body[..]).is_ok(),
+                FetchLogResponse::decode(&body[..]).is_ok(),
+                LookupResponse::decode(&body[..]).is_ok(),
+                GetLatestSnapshotsResponse::decode(&body[..]).is_ok(),
+                ScanKvResponse::decode(&body[..]).is_ok(),
+            ];
+            decoded += usize::from(accepted.contains(&true));
+        }
+        assert!(decoded > 100, "only {decoded} frames were decoded");
+    }
+
+    #[test]
+    fn endless_nesting_is_refused() {
+        // Each byte opens a group, in a field that the message does not have.
+        assert!(MetadataResponse::decode(&vec![(15_u8 << 3) | 3; 1 << 20][..]).is_err());
     }
 }

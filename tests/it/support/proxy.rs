@@ -1,5 +1,6 @@
 //! A loopback TCP proxy that cuts, stalls, delays and damages connections to a Fluss server.
 
+use std::collections::HashMap;
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::Ordering::SeqCst;
@@ -14,12 +15,25 @@ const CHUNK: usize = 64 << 10;
 /// Enough chunks in flight that a delay does not limit throughput.
 const QUEUE: usize = 1024;
 
+/// A server's answer on its way to the client.
+pub struct Answer {
+    /// The API key of its request.
+    pub key: i16,
+    /// Whether the body is an error.
+    pub failed: bool,
+    pub body: Vec<u8>,
+}
+
+type Rewrite = Box<dyn Fn(&mut Answer) + Send>;
+
 #[derive(Default)]
 struct Shared {
+    framed: bool,
     closed: AtomicBool,
     stalled: AtomicBool,
     delay: Mutex<Duration>,
-    corrupt: Mutex<Option<usize>>,
+    rewrite: Mutex<Option<Rewrite>>,
+    requests: Mutex<HashMap<i16, usize>>,
     bytes_down: AtomicU64,
     accepted: AtomicUsize,
     links: Mutex<Vec<Weak<Link>>>,
@@ -30,6 +44,8 @@ struct Link {
     client: TcpStream,
     server: TcpStream,
     cut: AtomicBool,
+    /// The API keys of the unanswered requests, by their ids.
+    asked: Mutex<HashMap<[u8; 4], i16>>,
 }
 
 impl Link {
@@ -55,10 +71,20 @@ pub struct Proxy {
 impl Proxy {
     /// Listens on a free port. `target`, such as `127.0.0.1:9123`, need not be up yet.
     pub fn start(target: impl ToString) -> Self {
+        Self::listen(target, false)
+    }
+
+    /// A proxy that passes whole frames of Fluss's protocol, so it can count and rewrite them.
+    pub fn framed(target: impl ToString) -> Self {
+        Self::listen(target, true)
+    }
+
+    fn listen(target: impl ToString, framed: bool) -> Self {
         let target: SocketAddr = target.to_string().parse().unwrap();
         assert!(target.ip().is_loopback(), "{target} is not on loopback");
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let proxy = Self { address: listener.local_addr().unwrap(), shared: Arc::default() };
+        let shared = Arc::new(Shared { framed, ..Shared::default() });
+        let proxy = Self { address: listener.local_addr().unwrap(), shared };
         let shared = Arc::clone(&proxy.shared);
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
@@ -92,9 +118,17 @@ impl Proxy {
         *self.shared.delay.lock() = delay;
     }
 
-    /// Flips the middle byte of the next response of at least `min_frame_len` bytes.
-    pub fn corrupt_next(&self, min_frame_len: usize) {
-        *self.shared.corrupt.lock() = Some(min_frame_len);
+    /// Passes each answer through `rewrite`, in place of any earlier one.
+    pub fn rewrite(&self, rewrite: impl Fn(&mut Answer) + Send + 'static) {
+        assert!(self.shared.framed, "only a framed proxy sees answers");
+        *self.shared.rewrite.lock() = Some(Box::new(rewrite));
+    }
+
+    /// The requests so far that have this API key, or any.
+    pub fn requests(&self, key: Option<i16>) -> usize {
+        assert!(self.shared.framed, "only a framed proxy sees requests");
+        let requests = self.shared.requests.lock();
+        key.map_or_else(|| requests.values().sum(), |key| requests.get(&key).copied().unwrap_or(0))
     }
 
     /// The bytes passed from the server to clients so far.
@@ -126,7 +160,8 @@ fn join(shared: &Arc<Shared>, client: TcpStream, target: SocketAddr) -> io::Resu
     let server = TcpStream::connect(target)?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
-    let link = Arc::new(Link { client, server, cut: AtomicBool::new(false) });
+    let link =
+        Arc::new(Link { client, server, cut: AtomicBool::new(false), asked: Mutex::default() });
     shared.links.lock().push(Arc::downgrade(&link));
     for direction in [Direction::Up, Direction::Down] {
         let (queue, chunks) = mpsc::sync_channel(QUEUE);
@@ -143,13 +178,13 @@ type Chunk = (Instant, Vec<u8>);
 
 fn receive(shared: &Shared, link: &Link, direction: Direction, queue: &mpsc::SyncSender<Chunk>) {
     let mut from = if direction == Direction::Up { &link.client } else { &link.server };
-    let mut frames = Frames::default();
     let mut buffer = vec![0; CHUNK];
-    while let Ok(length @ 1..) = from.read(&mut buffer) {
-        let mut bytes = buffer[..length].to_vec();
-        if direction == Direction::Down {
-            frames.pass(&mut bytes, &shared.corrupt);
-        }
+    loop {
+        let next = match shared.framed {
+            true => next_frame(shared, link, direction, from),
+            false => from.read(&mut buffer).map(|length| buffer[..length].to_vec()),
+        };
+        let Some(bytes) = next.ok().filter(|bytes| !bytes.is_empty()) else { break };
         let due = Instant::now() + *shared.delay.lock();
         if queue.send((due, bytes)).is_err() {
             break;
@@ -175,38 +210,33 @@ fn deliver(shared: &Shared, link: &Link, direction: Direction, chunks: &mpsc::Re
     link.cut();
 }
 
-/// Follows the length-prefixed frames of a stream across its chunks.
-#[derive(Default)]
-struct Frames {
-    prefix: Vec<u8>,
-    /// The bytes of the frame's body that are still to come.
-    left: usize,
-    /// How many of those come before the byte to flip.
-    flip: Option<usize>,
-}
-
-impl Frames {
-    fn pass(&mut self, bytes: &mut [u8], corrupt: &Mutex<Option<usize>>) {
-        let mut at = 0;
-        while at < bytes.len() {
-            if self.left == 0 {
-                self.prefix.push(bytes[at]);
-                at += 1;
-                if let Ok(prefix) = <[u8; 4]>::try_from(self.prefix.as_slice()) {
-                    let length = u32::from_be_bytes(prefix) as usize;
-                    self.flip = corrupt.lock().take_if(|min| length >= *min).map(|_| length / 2);
-                    self.left = length;
-                    self.prefix.clear();
-                }
-                continue;
-            }
-            let step = self.left.min(bytes.len() - at);
-            if let Some(flip) = self.flip.filter(|flip| *flip < step) {
-                bytes[at + flip] ^= 0xff;
-            }
-            self.flip = self.flip.and_then(|flip| flip.checked_sub(step));
-            self.left -= step;
-            at += step;
+/// Reads a frame, counts it if it is a request, and rewrites it if it is an answer.
+fn next_frame(
+    shared: &Shared,
+    link: &Link,
+    direction: Direction,
+    mut from: &TcpStream,
+) -> io::Result<Vec<u8>> {
+    let mut prefix = [0; 4];
+    from.read_exact(&mut prefix)?;
+    let mut frame = vec![0_u8; u32::from_be_bytes(prefix) as usize];
+    from.read_exact(&mut frame)?;
+    match (direction, frame.as_slice()) {
+        (Direction::Up, &[high, low, _, _, a, b, c, d, ..]) => {
+            let key = i16::from_be_bytes([high, low]);
+            *shared.requests.lock().entry(key).or_default() += 1;
+            link.asked.lock().insert([a, b, c, d], key);
         }
+        (Direction::Down, &[kind @ (0 | 1), a, b, c, d, ..]) => {
+            let key = link.asked.lock().remove(&[a, b, c, d]);
+            if let (Some(key), Some(rewrite)) = (key, shared.rewrite.lock().as_ref()) {
+                let mut answer = Answer { key, failed: kind == 1, body: frame.split_off(5) };
+                rewrite(&mut answer);
+                frame[0] = u8::from(answer.failed);
+                frame.append(&mut answer.body);
+            }
+        }
+        _ => {}
     }
+    Ok([&(frame.len() as u32).to_be_bytes()[..], &frame[..]].concat())
 }
