@@ -301,7 +301,7 @@ mod tests {
             // Small bytes are the likeliest to be keys and lengths.
             let below = if rng.random_bool(0.8) { 32 } else { u8::MAX };
             let fields: Vec<u8> =
-                (0..rng.random_range(0..16)).map(|_| rng.random_range(0..below)).collect();
+                (0..rng.random_range(0..16_usize)).map(|_| rng.random_range(0..below)).collect();
             let mut command: Vec<u8> = Vec::new();
             prost::encoding::bytes::encode(rng.random_range(2..40), &fields, &mut command);
             let size = command.len() as u32;

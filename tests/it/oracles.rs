@@ -97,7 +97,7 @@ async fn agrees_with_java(db: &Db, engine: &str, partitioned: bool, seed: u64) {
         let case = format!("{engine}, seed {seed}, step {step}");
         let row =
             |key: &(i32, &str)| model.get(key).map(|(n, v)| line(&json!([key.0, key.1, n, v])));
-        let expected = sorted(model.keys().filter_map(&row));
+        let expected = sorted(model.keys().filter_map(row));
         assert_eq!(db.rows(&format!("SELECT * FROM {name}")).await, expected, "{case}");
         let (k, p) = key(&mut rng);
         let lookup = format!("SELECT * FROM {name} WHERE k = {k} AND p = '{p}'");

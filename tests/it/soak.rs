@@ -104,7 +104,7 @@ async fn soak() {
     db.run(&format!(
         "CREATE TABLE events (id BIGINT) WITH ('bucket.num' = '2');
          CREATE TABLE plain (id BIGINT) WITH ('bucket.num' = '2');
-         CREATE TABLE keyed (id BIGINT PRIMARY KEY NOT ENFORCED, n BIGINT) WITH ('bucket.num' = '2');
+         CREATE TABLE keyed (id BIGINT PRIMARY KEY NOT ENFORCED, n BIGINT) WITH ('bucket.num' = '1');
          INSERT INTO plain SELECT * FROM generate_series(1, {KEYS});
          INSERT INTO keyed SELECT value, 0 FROM generate_series(1, {KEYS})"
     ))
@@ -126,7 +126,7 @@ async fn soak() {
             short_work(&db, turn).await;
             turn += 1;
             // Resting keeps the load to a fraction of a core.
-            sleep((working.elapsed() * 10).min(Duration::from_secs(1))).await;
+            sleep((working.elapsed() * 10).min(length / 10)).await;
             if began.elapsed() >= length * sample / 10 {
                 break;
             }
