@@ -1,5 +1,7 @@
 //! Reading a primary-key table: a snapshot and its tail, one key, and one partition.
 
+use std::time::Duration;
+
 use datafusion::common::ScalarValue;
 use datafusion_fluss::FlussSession;
 
@@ -89,11 +91,23 @@ async fn full_scan(bench: &Bench, cluster: &Cluster) -> Result {
 
 async fn point(bench: &Bench, cluster: &Cluster) {
     let each = |total: Result<f64>| total.map(|seconds| seconds / LOOKUPS as f64);
+    // It waits for a server that has just started.
+    let _ = count(&cluster.session, &format!("{POINT} {KEY}")).await;
     let bare = each(bare_lookups(bench, cluster).await);
     for (what, prepared) in [("Point query", false), ("Point query, prepared", true)] {
         let ours = bench.time(LOOKUPS, async || lookups(&cluster.session, prepared).await).await;
         times(what, &each(ours), "a bare request", &bare, AtMost(3.0));
     }
+    // After a pause the session asks for the table's definition again.
+    let lone = bench.median(async || {
+        let mut seconds = 0.0;
+        for _ in 0..LOOKUPS / 10 {
+            tokio::time::sleep(Duration::from_millis(15)).await;
+            seconds += 10.0 * timed(1, count(&cluster.session, &format!("{POINT} {KEY}"))).await?;
+        }
+        Ok(seconds)
+    });
+    times("Point query after a pause", &each(lone.await), "a bare request", &bare, Unset);
 }
 
 async fn bare_lookups(bench: &Bench, cluster: &Cluster) -> Result<f64> {

@@ -13,11 +13,11 @@ use super::encode::portable;
 use super::info::ServerInfo;
 use super::status::{Answer, internal, unsupported};
 use super::upload::current;
+use crate::catalog::CATALOG as FLUSS;
 use crate::error::{Error, ErrorKind, Result};
 use crate::fluss::TableName;
 use crate::sql::FlussSession;
 
-const FLUSS: &str = "fluss";
 const TABLE: &str = "TABLE";
 const VIEW: &str = "VIEW";
 

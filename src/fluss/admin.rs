@@ -153,7 +153,8 @@ impl FlussConnection {
             database: name.to_owned(),
             ignore_if_missing: if_exists,
             cascade,
-        }).await
+        })
+        .await
     }
 
     pub(crate) async fn create_table(
@@ -183,7 +184,8 @@ impl FlussConnection {
             comment: column.comment.clone(),
             position: 0,
         }];
-        self.redefine(&wire::AlterTable { path: name.into(), add_columns, ..Default::default() }).await
+        self.redefine(&wire::AlterTable { path: name.into(), add_columns, ..Default::default() })
+            .await
     }
 
     /// Sets each property that has a value, and resets the others.
@@ -203,7 +205,8 @@ impl FlussConnection {
             operation: i32::from(value.is_none()),
         };
         let properties = changes.iter().map(change).collect();
-        self.redefine(&wire::AlterTable { path: name.into(), properties, ..Default::default() }).await
+        self.redefine(&wire::AlterTable { path: name.into(), properties, ..Default::default() })
+            .await
     }
 
     pub(crate) async fn create_partition(

@@ -102,8 +102,8 @@ impl Point {
             false => Some(select.projection.iter().map(plain).collect::<Option<_>>()?),
         };
         // Any other clause, also one that the parser learns later, shows in the text.
-        let is_bare =
-            query.to_string() == format!("SELECT {} FROM {name} WHERE {condition}", items.join(", "));
+        let is_bare = query.to_string()
+            == format!("SELECT {} FROM {name} WHERE {condition}", items.join(", "));
         // A name that folding changes may have a twin, which the planner looks for.
         let [table, unfolded] =
             [folds, false].map(|folds| object_name_to_table_reference(name.clone(), folds).ok());

@@ -58,7 +58,12 @@ impl Statement {
             Action::Plan(plan) | Action::CreateAs(_, plan) => parameters::describe(plan)?,
             Action::Command(_) => Schema::empty(),
         };
-        Ok(Self { session, action: Arc::new(action), parameters: Arc::new(parameters), point: point.map(Arc::new) })
+        Ok(Self {
+            session,
+            action: Arc::new(action),
+            parameters: Arc::new(parameters),
+            point: point.map(Arc::new),
+        })
     }
 
     /// What the statement does.

@@ -191,7 +191,8 @@ async fn pinned_splits_are_read_once_and_written_once() {
 
     // The job is submitted at the first poll, after the table has gained a row and a column.
     let planned = remote.start("SELECT count(id), max(__row_kind) FROM events$log").await;
-    db.run("INSERT INTO events VALUES (0, 0, 'late'); ALTER TABLE events ADD (extra INT)").await;
+    db.run("INSERT INTO events VALUES (0, 0, 'late')").await;
+    db.run_since(0, 9, "ALTER TABLE events ADD (extra INT)").await;
     assert_eq!(lines(&within("the query", planned.collect_batches()).await.unwrap()), ["3000|+I"]);
 }
 

@@ -230,11 +230,12 @@ async fn killed_job_fills_a_log_table_and_files_exactly_once() {
 #[tokio::test]
 async fn killed_job_adds_each_row_to_an_aggregate_once() {
     let db = Db::new().await;
-    db.run(&format!(
-        "{SOURCE}; CREATE TABLE dst (k INT, total BIGINT, PRIMARY KEY (k) NOT ENFORCED)
-         WITH ('bucket.num' = '2', 'table.merge-engine' = 'aggregation', 'fields.total.agg' = 'sum')"
-    ))
-    .await;
+    db.run(SOURCE).await;
+    let target = "CREATE TABLE dst (k INT, total BIGINT, PRIMARY KEY (k) NOT ENFORCED)
+        WITH ('bucket.num' = '2', 'table.merge-engine' = 'aggregation', 'fields.total.agg' = 'sum')";
+    if !db.run_since(0, 9, target).await {
+        return;
+    }
     torment(&db, "SELECT k, id AS total FROM dual", TO_DST, 2, appends()).await;
     assert_eq!(
         db.rows("SELECT * FROM dst").await,
@@ -392,7 +393,8 @@ async fn added_source_column_does_not_stop_a_job() {
     db.run(&format!("{SOURCE}; CREATE TABLE dst LIKE src")).await;
     let job = Job::new(&db, &text("STREAMING", "", TO_DST));
     let mut run = job.start(&[]).await;
-    db.run("ALTER TABLE src ADD COLUMN extra STRING; INSERT INTO src VALUES (1, 1, 'a')").await;
+    db.run_since(0, 9, "ALTER TABLE src ADD COLUMN extra STRING").await;
+    db.run("INSERT INTO src (id, k) VALUES (1, 1)").await;
     db.until("SELECT count(*) = 1 FROM dst").await;
     run.terminate().await;
 
@@ -419,11 +421,13 @@ async fn several_inputs_are_a_union() {
 #[tokio::test]
 async fn job_that_would_go_wrong_is_refused_before_it_runs() {
     let db = Db::new().await;
-    db.run(
-        "CREATE TABLE src (id INT, k INT, PRIMARY KEY (id) NOT ENFORCED) WITH ('table.changelog.image' = 'WAL');
-         CREATE TABLE dst LIKE src; INSERT INTO src VALUES (1, 1)",
-    )
-    .await;
+    let source = "CREATE TABLE src (id INT, k INT, PRIMARY KEY (id) NOT ENFORCED)";
+    let has_wal =
+        db.run_since(0, 9, &format!("{source} WITH ('table.changelog.image' = 'WAL')")).await;
+    if !has_wal {
+        db.run(source).await;
+    }
+    db.run("CREATE TABLE dst LIKE src; INSERT INTO src VALUES (1, 1)").await;
     let copy = text("BATCH", "", TO_DST);
     for (text, words) in [
         (text("BATCH", "SELECT * FROM src WHERE k > 0", TO_DST), "WAL"),
@@ -433,7 +437,9 @@ async fn job_that_would_go_wrong_is_refused_before_it_runs() {
         (copy.replace("table = src", "tabel = src"), "'tabel'"),
         (copy.replace("= dst", "= absent"), "absent"),
     ] {
-        Job::new(&db, &text).fails(&[], words).await;
+        if has_wal || words != "WAL" {
+            Job::new(&db, &text).fails(&[], words).await;
+        }
     }
     db.check("SELECT count(*) FROM dst", &["0"]).await;
 }

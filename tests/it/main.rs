@@ -14,6 +14,7 @@ mod log_tables;
 mod manual;
 mod oracles;
 mod partitions;
+mod points;
 mod primary_keys;
 mod proxied;
 mod pulsar;

@@ -5,6 +5,7 @@ use crate::support::Db;
 #[tokio::test]
 async fn sql_examples_run() {
     let pages = [
+        include_str!("../../docs/ddl.md"),
         include_str!("../../docs/reading.md"),
         include_str!("../../docs/streams.md"),
         include_str!("../../docs/writing.md"),

@@ -10,7 +10,7 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use crate::proxied::{NO_CACHE, Proxied, api};
-use crate::support::{lines, sorted};
+use crate::support::{lines, since, sorted};
 
 /// Changes the first answer to `key` for which `change` says that it did. The flag tells of that.
 fn change_once(
@@ -36,7 +36,7 @@ fn change_once(
 async fn damaged_batch_never_gives_a_wrong_answer() {
     let fluss = Proxied::shared().await;
     let db = fluss.db(&[NO_CACHE]).await;
-    for format in ["ARROW", "INDEXED", "COMPACTED"] {
+    for format in ["ARROW", "INDEXED"].into_iter().chain(since(0, 9).then_some("COMPACTED")) {
         db.run(&format!(
             "CREATE TABLE t_{format}
              WITH ('table.log.format' = '{format}', 'table.log.arrow.compression.type' = 'NONE')
