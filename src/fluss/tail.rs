@@ -13,7 +13,7 @@ use super::log::{Expiry, Fetcher, LogStream};
 use super::row::KeyFormat;
 use super::sst::{Key, KeyPlace};
 use crate::error::Result;
-use crate::source::{End, Position, Rows, SplitId};
+use crate::source::{End, Position, RowKind, Rows, SplitId};
 
 /// One of `of` disjoint parts of all keys.
 #[derive(Debug, Clone, Copy)]
@@ -93,6 +93,11 @@ impl Changed {
             let length = (run.offsets.end - rows.log_from) as usize;
             live.append_n(length.saturating_sub(live.len()), false);
             for (row, offset) in records.offsets().into_iter().enumerate() {
+                // The record after it has the same key.
+                let pair = kinds.as_ref().and_then(|kinds| kinds.get(row..row + 2));
+                if pair == Some(&[RowKind::UpdateBefore, RowKind::UpdateAfter]) {
+                    continue;
+                }
                 let at = (offset - rows.log_from) as usize;
                 let key = encoded.value(row);
                 let hash = self.hasher.hash_one(key);

@@ -13,25 +13,18 @@ use super::layout::{Header, Kind, arrow_child_types, child_types};
 use super::reader::{
     Compacted, Elements, Fault, Indexed, Read, Reader, is_set, skip, take, take_length,
 };
+use super::staged::Staged;
 use crate::error::{Error, Result};
 use crate::fluss::type_mapper::{FlussType, to_arrow};
 
-/// How many bytes of rows are decoded together. They stay in the processor's first cache.
-const STAGED_BYTES: usize = 12 << 10;
-
 /// Collects rows of one schema and turns them into arrays.
-///
-/// Rows are decoded some at a time, column by column. A field's place depends on the field before
-/// it, so only across rows can the processor work on several at once.
 pub(crate) struct RowDecoder {
     header: Header,
     /// The schema's columns, up to the last projected one.
     columns: Vec<Column>,
     projection: Vec<usize>,
     len: usize,
-    /// The rows that are yet to be decoded, and where each of them ends.
-    staged: Vec<u8>,
-    ends: Vec<usize>,
+    staged: Staged,
     /// Set once a row was read in part, which leaves the columns out of step.
     fault: Option<Fault>,
 }
@@ -67,8 +60,7 @@ impl RowDecoder {
             columns,
             projection: projection.to_vec(),
             len: 0,
-            staged: Vec::new(),
-            ends: Vec::new(),
+            staged: Staged::default(),
             fault: None,
         })
     }
@@ -78,30 +70,26 @@ impl RowDecoder {
     #[inline]
     pub(crate) fn push(&mut self, row: &[u8]) -> Result<()> {
         self.len += 1;
-        self.staged.extend_from_slice(row);
-        self.ends.push(self.staged.len());
-        if self.staged.len() < STAGED_BYTES { Ok(()) } else { self.flush() }
+        match self.header.format {
+            RowFormat::Compacted if !self.staged.push(row, self.header.null_bytes) => Ok(()),
+            RowFormat::Compacted => self.flush(),
+            RowFormat::Indexed => {
+                let outcome = read_row(self.header, &mut self.columns, row);
+                self.note(outcome)
+            }
+        }
     }
 
     /// Decodes the rows that were pushed.
     pub(crate) fn flush(&mut self) -> Result<()> {
-        let outcome = self.decode_staged();
+        let outcome = read_staged(self.header, &mut self.columns, &mut self.staged);
         self.staged.clear();
-        self.ends.clear();
-        self.fault = self.fault.or(outcome.err());
-        Ok(outcome?)
+        self.note(outcome)
     }
 
-    fn decode_staged(&mut self) -> Read<()> {
-        let Self { header, columns, staged, ends, .. } = self;
-        match header.format {
-            RowFormat::Compacted => {
-                read_columns(*header, columns, staged, ends, |data| Ok(Compacted(data)))
-            }
-            RowFormat::Indexed => read_columns(*header, columns, staged, ends, |mut data| {
-                Ok(Indexed { lengths: take(&mut data, header.length_bytes)?, data })
-            }),
-        }
+    fn note(&mut self, outcome: Read<()>) -> Result<()> {
+        self.fault = self.fault.or(outcome.err());
+        Ok(outcome?)
     }
 
     /// The number of rows since the last [`Self::finish`].
@@ -111,53 +99,32 @@ impl RowDecoder {
 
     /// Hands out the projected columns, in the projection's order, and starts a new batch.
     pub(crate) fn finish(&mut self) -> Result<Vec<ArrayRef>> {
-        // It notes a fault, which is reported below.
+        // It notes a fault, which is reported here.
         let _ = self.flush();
         self.len = 0;
+        if let Some(fault) = self.fault.take() {
+            self.columns.iter_mut().for_each(Column::clear);
+            return Err(fault.into());
+        }
         // Every column is emptied before any error is returned.
         let columns: Vec<_> =
             self.projection.iter().map(|&index| self.columns[index].finish()).collect();
-        if let Some(fault) = self.fault.take() {
-            return Err(fault.into());
-        }
         let damaged = |error| Error::corrupt(format!("a row does not match its schema: {error}"));
         columns.into_iter().map(|array| array.map_err(damaged)).collect()
     }
 }
 
-/// Reads the rows of `staged`, which `ends` part, with a reader from `open` for each.
-fn read_columns<'a, R: Reader<'a>>(
-    header: Header,
-    columns: &mut [Column],
-    staged: &'a [u8],
-    ends: &[usize],
-    open: impl Fn(&'a [u8]) -> Read<R>,
-) -> Read<()> {
-    let mut rows = Vec::with_capacity(ends.len());
-    let mut some_null = vec![0; header.null_bytes];
-    let mut start = 0;
-    for &end in ends {
-        let mut data = &staged[mem::replace(&mut start, end)..end];
-        let nulls = take(&mut data, header.null_bytes)?;
-        some_null.iter_mut().zip(nulls).for_each(|(some, own)| *some |= own);
-        rows.push((nulls, open(data)?));
-    }
+fn read_staged(header: Header, columns: &mut [Column], rows: &mut Staged) -> Read<()> {
+    let some_null = rows.seal(header.null_bytes)?;
     for (index, column) in columns.iter_mut().enumerate() {
-        let nullable = is_set(&some_null, index).then_some(index);
-        // Each of the commonest kinds gets a loop of its own.
-        match column.kind {
-            Kind::Int => column.read_all(Kind::Int, &mut rows, nullable),
-            Kind::BigInt => column.read_all(Kind::BigInt, &mut rows, nullable),
-            Kind::Double => column.read_all(Kind::Double, &mut rows, nullable),
-            Kind::ShortDecimal => column.read_all(Kind::ShortDecimal, &mut rows, nullable),
-            Kind::Bytes => column.read_all(Kind::Bytes, &mut rows, nullable),
-            other => column.read_all(other, &mut rows, nullable),
-        }?;
+        if is_set(&some_null, index) || !column.read_dense(rows)? {
+            rows.each(index, |field| column.visit(field))?;
+        }
     }
-    Ok(())
+    rows.check()
 }
 
-/// Reads a nested row.
+#[inline(never)]
 fn read_row(header: Header, columns: &mut [Column], mut data: &[u8]) -> Read<()> {
     let nulls = take(&mut data, header.null_bytes)?;
     match header.format {
@@ -171,10 +138,7 @@ fn read_row(header: Header, columns: &mut [Column], mut data: &[u8]) -> Read<()>
 
 fn read_fields<'a>(mut reader: impl Reader<'a>, nulls: &[u8], columns: &mut [Column]) -> Read<()> {
     for (index, column) in columns.iter_mut().enumerate() {
-        match is_set(nulls, index) {
-            true => column.push_null(),
-            false => column.read(column.kind, &mut reader)?,
-        }
+        column.visit((!is_set(nulls, index)).then_some(&mut reader))?;
     }
     Ok(())
 }
@@ -211,23 +175,37 @@ impl Column {
         }
     }
 
-    /// Reads or skips the next field of each row. `null_bit` is given if any of them is NULL.
+    /// Reads or skips the next field of each row, none of them NULL. False if its kind is too
+    /// rare to have a loop of its own.
+    fn read_dense(&mut self, rows: &mut Staged) -> Read<bool> {
+        let values = &mut self.values;
+        match (self.kind, self.wanted) {
+            (Kind::Int, true) => rows.varints(values, 32, |bits| bits as i32)?,
+            (Kind::BigInt | Kind::TimestampMilli, true) => {
+                rows.varints(values, 64, |bits| bits as i64)?;
+            }
+            (Kind::ShortDecimal, true) => {
+                rows.varints(values, 64, |bits| i128::from(bits as i64))?;
+            }
+            (Kind::Bytes, true) => rows.strings(values, &mut self.offsets)?,
+            (Kind::Int | Kind::BigInt | Kind::TimestampMilli | Kind::ShortDecimal, false) => {
+                rows.skip_varints();
+            }
+            (Kind::Bytes, false) => rows.skip_strings(),
+            _ => return Ok(false),
+        }
+        self.len += rows.len();
+        Ok(true)
+    }
+
+    /// Reads or skips one field, which `None` says is NULL.
     #[inline(always)]
-    fn read_all<'a>(
-        &mut self,
-        kind: Kind,
-        rows: &mut [(&[u8], impl Reader<'a>)],
-        null_bit: Option<usize>,
-    ) -> Read<()> {
-        let is_null = |nulls| null_bit.is_some_and(|bit| is_set(nulls, bit));
-        if self.wanted {
-            for (nulls, reader) in rows {
-                if is_null(nulls) { self.push_null() } else { self.read(kind, reader)? }
-            }
-        } else {
-            for (_, reader) in rows.iter_mut().filter(|(nulls, _)| !is_null(nulls)) {
-                skip(reader, kind)?;
-            }
+    fn visit<'a>(&mut self, field: Option<&mut impl Reader<'a>>) -> Read<()> {
+        match (field, self.wanted) {
+            (Some(reader), true) => self.read(reader)?,
+            (Some(reader), false) => skip(reader, self.kind)?,
+            (None, true) => self.push_null(),
+            (None, false) => {}
         }
         Ok(())
     }
@@ -235,8 +213,8 @@ impl Column {
     /// Java's row writers keep digits beyond a column's precision. They are dropped here just as
     /// the server drops them from its Arrow changelog, so that snapshot and log agree.
     #[inline(always)]
-    fn read<'a>(&mut self, kind: Kind, reader: &mut impl Reader<'a>) -> Read<()> {
-        match kind {
+    fn read<'a>(&mut self, reader: &mut impl Reader<'a>) -> Read<()> {
+        match self.kind {
             Kind::Boolean | Kind::TinyInt => self.values.push(u8::from_le_bytes(reader.fixed()?)),
             Kind::SmallInt => self.values.push(i16::from_le_bytes(reader.fixed()?)),
             Kind::Int => self.values.push(reader.int()?),
@@ -297,7 +275,7 @@ impl Column {
                 elements.skip_slot(self.kind)?;
                 self.push_null();
             } else {
-                self.read(self.kind, &mut elements)?;
+                self.read(&mut elements)?;
             }
         }
         Ok(self.len)
@@ -315,6 +293,13 @@ impl Column {
             Kind::Binary(length) => self.values.extend_zeros(length),
             _ => self.values.extend_zeros(self.data_type.primitive_width().unwrap_or(1)),
         }
+    }
+
+    fn clear(&mut self) {
+        (self.len, self.nulls) = (0, NullBufferBuilder::new(0));
+        self.values.clear();
+        self.offsets.truncate(1);
+        self.children.iter_mut().for_each(Self::clear);
     }
 
     /// Arrow checks the whole array here: its UTF-8, and the nulls of its children.

@@ -15,6 +15,7 @@ mod encode;
 mod key;
 mod layout;
 mod reader;
+mod staged;
 #[cfg(test)]
 mod tests;
 

@@ -96,26 +96,35 @@ pub(super) fn skip<'a>(reader: &mut impl Reader<'a>, kind: Kind) -> Read<()> {
 pub(super) struct Compacted<'a>(pub(super) &'a [u8]);
 
 impl Compacted<'_> {
-    /// Reads a whole word at once, because varint sizes vary too much for branches to predict.
     #[inline(always)]
     fn varint(&mut self) -> Read<u64> {
-        if let Some(word) = self.0.first_chunk::<8>() {
-            let word = u64::from_le_bytes(*word);
-            let ends = !word & 0x8080_8080_8080_8080;
-            if ends != 0 {
-                take(&mut self.0, ends.trailing_zeros() as usize / 8 + 1)?;
-                let x = word & (ends ^ (ends - 1));
-                let x = (x & 0x007f_007f_007f_007f) | ((x & 0x7f00_7f00_7f00_7f00) >> 1);
-                let x = (x & 0x0000_3fff_0000_3fff) | ((x & 0x3fff_0000_3fff_0000) >> 2);
-                return Ok((x & 0x0000_0000_0fff_ffff) | ((x & 0x0fff_ffff_0000_0000) >> 4));
-            }
-        }
-        let (value, size) = varint_by_bytes(self.0).ok_or(Fault::Damaged)?;
+        let (value, size) = varint(self.0).ok_or(Fault::Damaged)?;
         take(&mut self.0, size)?;
         Ok(value)
     }
 }
 
+/// The value and the size of the varint that `data` starts with.
+///
+/// It reads a whole word at once, because varint sizes vary too much for branches to predict.
+#[inline(always)]
+pub(super) fn varint(data: &[u8]) -> Option<(u64, usize)> {
+    if let Some(word) = data.first_chunk::<8>() {
+        let word = u64::from_le_bytes(*word);
+        let ends = !word & 0x8080_8080_8080_8080;
+        if ends != 0 {
+            let x = word & (ends ^ (ends - 1));
+            let x = (x & 0x007f_007f_007f_007f) | ((x & 0x7f00_7f00_7f00_7f00) >> 1);
+            let x = (x & 0x0000_3fff_0000_3fff) | ((x & 0x3fff_0000_3fff_0000) >> 2);
+            let x = (x & 0x0000_0000_0fff_ffff) | ((x & 0x0fff_ffff_0000_0000) >> 4);
+            return Some((x, ends.trailing_zeros() as usize / 8 + 1));
+        }
+    }
+    varint_by_bytes(data)
+}
+
+#[cold]
+#[inline(never)]
 fn varint_by_bytes(data: &[u8]) -> Option<(u64, usize)> {
     let mut value = 0;
     for (index, &byte) in data.iter().take(10).enumerate() {

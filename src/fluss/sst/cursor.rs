@@ -49,7 +49,8 @@ pub(super) struct Cursor {
 struct ReadAhead {
     start: u64,
     blocks: Range<usize>,
-    task: Task<Bytes>,
+    /// `Err` while they are on their way.
+    bytes: Result<Bytes, Task<Bytes>>,
 }
 
 impl Cursor {
@@ -166,7 +167,10 @@ impl Cursor {
     /// Waits for the read in flight and starts the one after it. Cancelling this loses nothing.
     pub(super) async fn refill(&mut self) -> Result<()> {
         if let Some(ahead) = &mut self.ahead {
-            self.read = (&mut ahead.task).await?;
+            self.read = match &mut ahead.bytes {
+                Ok(bytes) => std::mem::take(bytes),
+                Err(task) => task.await?,
+            };
             self.read_start = ahead.start;
             self.unread = ahead.blocks.clone();
             self.read_ahead();
@@ -182,8 +186,10 @@ impl Cursor {
             let count = places.partition_point(|place| place.end - start <= self.read_size).max(1);
             let end = places.get(count - 1).unwrap_or(first).end;
             let file = self.table.file.clone();
-            let task = runtime::spawn(async move { file.read(start..end).await });
-            ReadAhead { start, blocks: from..from + count, task }
+            let cached = file.read_cached(start..end);
+            let bytes =
+                cached.ok_or_else(|| runtime::spawn(async move { file.read(start..end).await }));
+            ReadAhead { start, blocks: from..from + count, bytes }
         });
     }
 }

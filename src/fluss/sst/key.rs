@@ -1,10 +1,12 @@
 //! Keys in RocksDB's order, most of which compare as one integer.
 
+use std::cmp::Ordering;
+
 /// How many bytes of a key its head holds.
 pub(super) const HEAD: usize = size_of::<u128>();
 
 /// A key, ordered by its bytes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Eq)]
 pub(crate) struct Key<'a> {
     /// The first bytes, big-endian and padded with zeros. Where heads differ, they give the order.
     head: u128,
@@ -14,6 +16,31 @@ pub(crate) struct Key<'a> {
 impl<'a> Key<'a> {
     pub(crate) fn bytes(self) -> &'a [u8] {
         self.bytes
+    }
+}
+
+impl Ord for Key<'_> {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        let (own, others) = (self.bytes.len(), other.bytes.len());
+        self.head.cmp(&other.head).then_with(|| match own.min(others) <= HEAD {
+            true => own.cmp(&others),
+            false => self.bytes.cmp(other.bytes),
+        })
+    }
+}
+
+impl PartialOrd for Key<'_> {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Key<'_> {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.head == other.head && self.cmp(other).is_eq()
     }
 }
 

@@ -28,7 +28,7 @@ const READ_BUDGET: u64 = 12 << 20;
 const SMALLEST_READ: u64 = 64 << 10;
 const LARGEST_READ: u64 = 2 << 20;
 /// A local read has no latency to hide, and a small one stays in the processor's cache.
-const LOCAL_READ: u64 = 256 << 10;
+const LOCAL_READ: u64 = 64 << 10;
 const ZSTD_CONTEXT: u64 = 256 << 10;
 
 /// The live entries of a snapshot in key order: newest version of each key, tombstones dropped.

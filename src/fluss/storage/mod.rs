@@ -92,6 +92,22 @@ impl RemoteFile {
         matches!(self.handle, Handle::Local(_))
     }
 
+    /// These bytes, if the kernel has all of them at hand. That spares two changes of thread.
+    pub(crate) fn read_cached(&self, range: Range<u64>) -> Option<Bytes> {
+        match (&self.handle, range) {
+            #[cfg(target_os = "linux")]
+            (Handle::Local(file), range) if range.end <= self.len => {
+                let mut buffer =
+                    vec![0; usize::try_from(range.end.checked_sub(range.start)?).ok()?];
+                let (parts, flags) =
+                    (&mut [io::IoSliceMut::new(&mut buffer)], rustix::io::ReadWriteFlags::NOWAIT);
+                let read = rustix::io::preadv2(file, parts, range.start, flags).ok()?;
+                (read == buffer.len()).then(|| buffer.into())
+            }
+            _ => None,
+        }
+    }
+
     /// Reads exactly these bytes.
     pub(crate) async fn read(&self, range: Range<u64>) -> Result<Bytes> {
         let file = self.clone();
