@@ -56,6 +56,8 @@ mod exec;
 #[cfg(feature = "flight")]
 pub mod flight;
 mod fluss;
+#[cfg(test)]
+mod fuzz;
 #[cfg(feature = "job")]
 pub mod job;
 #[cfg(feature = "local")]

@@ -102,4 +102,16 @@ mod tests {
         (0..FORMAT_1.trim_end().len())
             .for_each(|cut| assert_eq!(kind(&FORMAT_1[..cut]), crate::ErrorKind::Corrupt));
     }
+
+    #[test]
+    fn damaged_checkpoint_is_refused_or_survives_storing() {
+        for text in crate::fuzz::texts(FORMAT_1, 1000) {
+            let Ok(checkpoint) = text.parse::<Checkpoint>() else { continue };
+            assert!(checkpoint.splits.iter().all(Split::is_sound), "{text}");
+            assert_eq!(checkpoint.to_string().parse::<Checkpoint>().unwrap(), checkpoint);
+        }
+        let deep =
+            FORMAT_1.replace("null", &format!("{}{}", "[".repeat(10_000), "]".repeat(10_000)));
+        assert!(deep.parse::<Checkpoint>().is_err());
+    }
 }

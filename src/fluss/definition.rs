@@ -215,11 +215,41 @@ impl TableDefinition {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fluss::table_info::TableInfo;
 
     #[test]
     fn unknown_type_names_its_column() {
         let json = br#"{"schema":{"columns":[{"name":"shape","data_type":{"type":"GEOMETRY"}}]}}"#;
         let message = TableDefinition::from_json(json).unwrap_err().to_string();
         assert!(message.contains("'shape'") && message.contains("GEOMETRY"), "{message}");
+    }
+
+    fn table(json: &str) -> Result<TableInfo> {
+        let definition = TableDefinition::from_json(json.as_bytes())?;
+        TableInfo::new(TableName::new("db", "t"), 1, 0, 1, definition)
+    }
+
+    #[test]
+    fn damaged_definition_is_refused_or_gives_a_usable_table() {
+        let valid = r#"{"schema":{"columns":[
+            {"name":"a","id":0,"data_type":{"type":"BINARY","length":4,"nullable":false}},
+            {"name":"b","data_type":{"type":"DECIMAL","precision":9,"scale":2},"agg_function":{"type":"sum"}},
+            {"name":"c","data_type":{"type":"MAP","key_type":{"type":"CHAR","length":2},"value_type":
+            {"type":"ROW","fields":[{"name":"d","field_type":{"type":"TIME_WITHOUT_TIME_ZONE","precision":3}}]}}}
+            ],"primary_key":["a","b"]},"partition_key":["b"],"bucket_key":["a"],"bucket_count":3}"#;
+        assert_eq!(table(valid).unwrap().primary_key, [0, 1]);
+        for json in crate::fuzz::texts(valid, 1000) {
+            let Ok(table) = table(&json) else { continue };
+            let keys = [&table.primary_key, &table.partition_key, &table.bucket_key];
+            assert!(keys.into_iter().flatten().all(|key| *key < table.schema.fields().len()));
+            assert!(table.buckets > 0 && table.definition.to_json().is_ok(), "{json}");
+        }
+    }
+
+    #[test]
+    fn deep_nesting_is_refused() {
+        let nested = r#"{"type":"ARRAY","element_type":"#.repeat(10_000);
+        let json = [r#"{"schema":{"columns":[{"name":"a","data_type":"#, nested.as_str()].concat();
+        assert!(table(&json).unwrap_err().to_string().contains("recursion limit"));
     }
 }

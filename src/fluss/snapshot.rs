@@ -173,5 +173,26 @@ fn parse_page(mut page: Bytes) -> Result<Vec<(i16, Bytes)>> {
         let value = page.split_to(length.ok_or_else(damaged)?);
         rows.push((split_value(&value)?.0, value.slice(2..)));
     }
-    Ok(rows)
+    // Bytes that the count leaves over are rows that would go missing.
+    if page.is_empty() { Ok(rows) } else { Err(damaged()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn damaged_page_is_refused_or_read_to_its_end() {
+        let valid = b"\x17\0\0\0\0\x02\0\0\0\x05\0\0\0\x07\0one\x05\0\0\0\x08\0two";
+        assert_eq!(
+            parse_page(Bytes::from_static(valid)).unwrap(),
+            [(7, Bytes::from("one")), (8, Bytes::from("two"))]
+        );
+        for page in crate::fuzz::bytes(valid, 3000) {
+            let size = page.len();
+            if let Ok(rows) = parse_page(page.into()) {
+                assert_eq!(9 + rows.iter().map(|(_, row)| 6 + row.len()).sum::<usize>(), size);
+            }
+        }
+    }
 }

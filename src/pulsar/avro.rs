@@ -1,10 +1,11 @@
 //! Avro schemas as Arrow columns, and Avro messages as Arrow rows.
 
-use std::io::{self, Read};
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use apache_avro::Schema as Avro;
-use apache_avro::schema::{NamesRef, ResolvedSchema};
+use apache_avro::schema::{Name, NamesRef, ResolvedSchema};
 use apache_avro::types::Value;
 use arrow::array::{
     ArrayRef, BinaryArray, BooleanArray, Decimal128Array, Float32Array, Float64Array, Int32Array,
@@ -13,20 +14,50 @@ use arrow::array::{
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
+use serde_json::Value as Json;
 
 use super::columns::{MAX_DEPTH, decimal, map_entries};
 use super::decode::{PulsarDecoder, VALUE};
 use crate::error::{Error, Result};
 
+/// Named types that each use the one before twice make a short schema stand for a vast one.
+const MAX_TYPES: usize = 65_536;
+
 pub(super) fn parse(definition: &[u8]) -> Result<Avro> {
-    Avro::parse_str(&String::from_utf8_lossy(definition))
-        .map_err(|e| Error::unsupported(format!("its registered schema cannot be read: {e}")))
+    let read = || -> Result<Avro> {
+        let json: Json =
+            serde_json::from_str(&String::from_utf8_lossy(definition)).map_err(Error::corrupt)?;
+        check_names(&json)?;
+        guarded(|| Avro::parse(&json).map_err(Error::corrupt))
+    };
+    read().map_err(|e| Error::unsupported(format!("its registered schema cannot be read: {e}")))
+}
+
+/// The Avro library panics on a type's name or alias that is not valid.
+fn check_names(json: &Json) -> Result<()> {
+    if matches!(json["type"].as_str(), Some("record" | "enum" | "fixed")) {
+        let aliases = json["aliases"].as_array().into_iter().flatten();
+        for name in aliases.chain([&json["name"]]).filter_map(Json::as_str) {
+            Name::new(name).map_err(Error::corrupt)?;
+        }
+    }
+    match json {
+        Json::Array(items) => items.iter().try_for_each(check_names),
+        Json::Object(members) => members.values().try_for_each(check_names),
+        _ => Ok(()),
+    }
+}
+
+/// It also panics on some odd defaults and unions, which only it can tell.
+fn guarded<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(call))
+        .unwrap_or_else(|_| Err(Error::corrupt("the Avro library fails on it")))
 }
 
 /// A record's fields, or one column for anything else. `bytes` is the type to give to bytes.
 pub(super) fn fields(schema: &Avro, bytes: &DataType) -> Result<Fields> {
     let resolved = ResolvedSchema::try_from(schema).map_err(Error::unsupported)?;
-    Ok(match data_type(schema, resolved.get_names(), bytes, 0)? {
+    Ok(match data_type(schema, resolved.get_names(), bytes, 0, &Cell::new(0))? {
         DataType::Struct(fields) => fields,
         other => vec![Field::new(VALUE, other, true)].into(),
     })
@@ -37,6 +68,7 @@ fn data_type(
     names: &NamesRef<'_>,
     bytes: &DataType,
     depth: usize,
+    seen: &Cell<usize>,
 ) -> Result<DataType> {
     let refuse = |what: &str| {
         Error::unsupported(format!(
@@ -46,7 +78,10 @@ fn data_type(
     if depth > MAX_DEPTH {
         return Err(refuse("a recursive type"));
     }
-    let inner = |schema: &Avro| data_type(schema, names, bytes, depth + 1);
+    if seen.replace(seen.get() + 1) >= MAX_TYPES {
+        return Err(refuse(&format!("more than {MAX_TYPES} nested types")));
+    }
+    let inner = |schema: &Avro| data_type(schema, names, bytes, depth + 1, seen);
     Ok(match schema {
         Avro::Null => DataType::Null,
         Avro::Boolean => DataType::Boolean,
@@ -103,27 +138,92 @@ impl AvroDecoder {
         Ok(Self { writer, reader: differs.then_some(reader), schema })
     }
 
-    fn value(&self, payload: &[u8]) -> Result<Value> {
-        let mut input = Strict(payload);
-        let value = apache_avro::from_avro_datum(&self.writer, &mut input, self.reader.as_ref())
-            .map_err(Error::corrupt)?;
-        if input.0.is_empty() {
-            Ok(value)
-        } else {
-            Err(Error::corrupt("bytes are left after the Avro value"))
+    fn value(&self, mut payload: &[u8], names: &NamesRef<'_>) -> Result<Value> {
+        // Values of no bytes, such as NULLs in an array, must be bounded too.
+        let values = payload.len().saturating_mul(2 * MAX_DEPTH).saturating_add(MAX_TYPES);
+        let mut walk = Walk { rest: payload, values };
+        if walk.skip(&self.writer, names).is_none() {
+            return Err(Error::corrupt("the message is cut short, or does not fit its schema"));
         }
+        if !walk.rest.is_empty() {
+            return Err(Error::corrupt("bytes are left after the Avro value"));
+        }
+        guarded(|| {
+            apache_avro::from_avro_datum(&self.writer, &mut payload, self.reader.as_ref())
+                .map_err(Error::corrupt)
+        })
     }
 }
 
-/// Fails at its end, which the Avro library would take for a NULL.
-struct Strict<'a>(&'a [u8]);
+/// Checks a message's lengths before the Avro library sees it, which allocates by any length and
+/// takes the end of its input for a NULL.
+struct Walk<'a> {
+    rest: &'a [u8],
+    /// How many more values the message may hold.
+    values: usize,
+}
 
-impl Read for Strict<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if buffer.len() > self.0.len() {
-            return Err(io::Error::other("the message is cut short"));
+impl Walk<'_> {
+    fn long(&mut self) -> Option<i64> {
+        let mut bits = 0_u64;
+        for shift in (0..64_u32).step_by(7) {
+            let (&byte, rest) = self.rest.split_first()?;
+            self.rest = rest;
+            bits |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Some((bits >> 1) as i64 ^ -((bits & 1) as i64));
+            }
         }
-        self.0.read(buffer)
+        None
+    }
+
+    fn length(&mut self) -> Option<usize> {
+        usize::try_from(self.long()?).ok()
+    }
+
+    /// Steps over one value. `schema` must have passed [`fields`], which bounds its depth.
+    fn skip(&mut self, schema: &Avro, names: &NamesRef<'_>) -> Option<()> {
+        self.values = self.values.checked_sub(1)?;
+        let size = match schema {
+            Avro::Null => 0,
+            Avro::Boolean => 1,
+            Avro::Float => 4,
+            Avro::Double => 8,
+            Avro::Fixed(fixed) => fixed.size,
+            Avro::Bytes | Avro::String | Avro::Uuid => self.length()?,
+            Avro::Decimal(number) => return self.skip(&number.inner, names),
+            Avro::Ref { name } => return self.skip(names.get(name).copied()?, names),
+            Avro::Union(union) => {
+                let variant = union.variants().get(self.length()?)?;
+                return self.skip(variant, names);
+            }
+            Avro::Record(record) => {
+                return record.fields.iter().try_for_each(|field| self.skip(&field.schema, names));
+            }
+            Avro::Array(array) => return self.blocks(&[&*array.items], names),
+            Avro::Map(map) => return self.blocks(&[&Avro::String, &*map.types], names),
+            // Integers, enums, dates and times.
+            _ => return self.long().map(drop),
+        };
+        self.rest = self.rest.get(size..)?;
+        Some(())
+    }
+
+    /// Steps over an array or a map, each item of which is these `parts`.
+    fn blocks(&mut self, parts: &[&Avro], names: &NamesRef<'_>) -> Option<()> {
+        loop {
+            let count = self.long()?;
+            if count == 0 {
+                return Some(());
+            }
+            if count < 0 {
+                // The block's size in bytes.
+                self.long()?;
+            }
+            for _ in 0..count.unsigned_abs() {
+                parts.iter().try_for_each(|part| self.skip(part, names))?;
+            }
+        }
     }
 }
 
@@ -133,8 +233,11 @@ impl PulsarDecoder for AvroDecoder {
     }
 
     fn decode(&self, payloads: &[&[u8]]) -> Result<RecordBatch> {
-        let values =
-            payloads.iter().map(|payload| self.value(payload)).collect::<Result<Vec<_>>>()?;
+        let resolved = ResolvedSchema::try_from(&self.writer).map_err(Error::unsupported)?;
+        let values = payloads
+            .iter()
+            .map(|payload| self.value(payload, resolved.get_names()))
+            .collect::<Result<Vec<_>>>()?;
         let values: Vec<_> = values.iter().map(plain).collect();
         Ok(RecordBatch::try_new(self.schema(), columns(&values, self.schema.fields())?)?)
     }
@@ -253,4 +356,77 @@ fn unscaled(number: &apache_avro::Decimal) -> Option<i128> {
     let bytes = Vec::<u8>::try_from(number).ok()?;
     let sign = -i128::from(bytes.first()? >> 7);
     bytes.iter().try_fold(sign, |sum, byte| sum.checked_mul(256)?.checked_add(i128::from(*byte)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SCHEMA: &str = r#"{"type":"record","name":"Row","aliases":["Old"],"fields":[
+        {"name":"a","type":["null","string"],"default":null},
+        {"name":"b","type":{"type":"array","items":"long"}},
+        {"name":"c","type":{"type":"map","values":{"type":"fixed","name":"Pair","size":2}}},
+        {"name":"d","type":{"type":"bytes","logicalType":"decimal","precision":4,"scale":1}},
+        {"name":"e","type":{"type":"enum","name":"Kind","symbols":["X","Y"]}},
+        {"name":"f","type":"Pair"}]}"#;
+    /// `"hi"`, `[1, 2]` in a block with a size, `{"k": "xy"}`, `0.7`, `Y`, `"zz"`.
+    const MESSAGE: &[u8] = b"\x02\x04hi\x03\x04\x02\x04\x00\x02\x02kxy\x00\x02\x07\x02zz";
+
+    fn read(decoder: &AvroDecoder, message: &[u8]) -> Result<()> {
+        for column in decoder.decode(&[message])?.columns() {
+            column.to_data().validate_full().unwrap();
+            assert_eq!(column.len(), 1);
+        }
+        Ok(())
+    }
+
+    fn decoder(writer: &str, reader: &str) -> Result<AvroDecoder> {
+        AvroDecoder::new(writer.as_bytes(), reader.as_bytes())
+    }
+
+    #[test]
+    fn damaged_message_is_refused_or_gives_a_valid_row() {
+        let decoder = decoder(SCHEMA, SCHEMA).unwrap();
+        read(&decoder, MESSAGE).unwrap();
+        assert!((0..MESSAGE.len()).all(|cut| read(&decoder, &MESSAGE[..cut]).is_err()));
+        for message in crate::fuzz::bytes(MESSAGE, 1000) {
+            let _ = read(&decoder, &message);
+        }
+    }
+
+    #[test]
+    fn damaged_schema_is_refused_or_gives_a_valid_row() {
+        for schema in crate::fuzz::texts(SCHEMA, 400) {
+            if let Ok(written) = decoder(&schema, SCHEMA) {
+                let _ = read(&written, MESSAGE);
+                let _ = read(&decoder(SCHEMA, &schema).unwrap(), MESSAGE);
+            }
+        }
+        let message = parse(SCHEMA.replace("Kind", "no-name").as_bytes()).unwrap_err().to_string();
+        assert!(message.contains("no-name"), "{message}");
+    }
+
+    #[test]
+    fn few_bytes_cannot_stand_for_vast_values_or_types() {
+        for schema in [
+            r#"{"type":"array","items":"null"}"#,
+            r#"{"type":"map","values":"long"}"#,
+            r#"{"type":"fixed","name":"Vast","size":1000000000000000}"#,
+        ] {
+            assert!(read(&decoder(schema, schema).unwrap(), b"\xfe\xff\xff\xff\x03\x00").is_err());
+        }
+        let mut schema = serde_json::json!({"type": "fixed", "name": "T0", "size": 1});
+        for level in 0..12 {
+            let mut fields = vec![serde_json::json!({"name": "a", "type": schema})];
+            let inner = format!("T{level}");
+            fields.extend(
+                ["b", "c", "d"].map(|name| serde_json::json!({"name": name, "type": inner})),
+            );
+            let name = format!("T{}", level + 1);
+            schema = serde_json::json!({"type": "record", "name": name, "fields": fields});
+        }
+        let schema = schema.to_string();
+        assert!(decoder(&schema, &schema).unwrap_err().to_string().contains("nested types"));
+        assert!(parse("[".repeat(10_000).as_bytes()).is_err());
+    }
 }

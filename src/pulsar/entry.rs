@@ -11,6 +11,8 @@ use crate::error::{Error, Result};
 use crate::source::MessageId;
 
 const CHECKSUM_MAGIC: [u8; 2] = [0x0e, 0x01];
+/// No codec packs tighter than this, so a size beyond it is a lie.
+const MAX_RATIO: usize = 1 << 15;
 
 pub(super) struct Message {
     pub(super) id: MessageId,
@@ -84,7 +86,10 @@ pub(super) fn unpack(id: &Id, mut bytes: Bytes) -> Result<Vec<Message>> {
         };
         return Ok(vec![message(0, true, metadata, body)]);
     };
-    let mut messages = Vec::with_capacity(count.clamp(0, 4096) as usize);
+    if count < 0 {
+        return Err(Error::corrupt(format!("it claims to hold {count} messages")));
+    }
+    let mut messages = Vec::with_capacity(count.min(4096) as usize);
     for index in 0..count {
         let metadata =
             MessageMetadata::decode(sized(&mut body).ok_or_else(short)?).map_err(Error::corrupt)?;
@@ -101,7 +106,7 @@ fn decompress(codec: i32, packed: Bytes, size: usize) -> Result<Bytes> {
     if codec == 0 {
         return Ok(packed);
     }
-    if size > MAX_BYTES {
+    if size > MAX_BYTES || size / MAX_RATIO > packed.len() {
         return Err(Error::corrupt(format!("it claims to hold {size} bytes")));
     }
     let mut out = vec![0; size];
@@ -119,5 +124,55 @@ fn decompress(codec: i32, packed: Bytes, size: usize) -> Result<Bytes> {
     match written? == size {
         true => Ok(out.into()),
         false => Err(Error::corrupt("it decompresses to the wrong size")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    fn framed(metadata: &impl prost::Message, rest: &[u8]) -> Vec<u8> {
+        let metadata = metadata.encode_to_vec();
+        [&(metadata.len() as u32).to_be_bytes()[..], &metadata[..], rest].concat()
+    }
+
+    fn read(entry: &[u8]) -> Result<Vec<Message>> {
+        let checksum = crc_fast::crc32_iscsi(entry).to_be_bytes();
+        unpack(
+            &Id { ledger: 1, entry: 2 },
+            [&CHECKSUM_MAGIC[..], &checksum[..], entry].concat().into(),
+        )
+    }
+
+    #[test]
+    fn damage_under_a_valid_checksum_is_refused_or_gives_ordered_messages() {
+        let plain =
+            framed(&MessageMetadata { payload_size: 5, ..Default::default() }, b"hello").repeat(3);
+        let mut zlib = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
+        zlib.write_all(&plain).unwrap();
+        for (compression, packed) in [
+            (0, plain.clone()),
+            (1, lz4_flex::block::compress(&plain)),
+            (2, zlib.finish().unwrap()),
+            (3, zstd::bulk::compress(&plain, 1).unwrap()),
+            (4, snap::raw::Encoder::new().compress_vec(&plain).unwrap()),
+        ] {
+            let metadata = EntryMetadata {
+                compression,
+                uncompressed_size: plain.len() as u32,
+                batch_size: Some(3),
+                ..Default::default()
+            };
+            let valid = framed(&metadata, &packed);
+            let payloads: Vec<_> = read(&valid).unwrap().into_iter().map(|m| m.payload).collect();
+            assert_eq!(payloads, vec![Bytes::from("hello"); 3]);
+            for entry in crate::fuzz::bytes(&valid, 300) {
+                let messages = read(&entry).unwrap_or_default();
+                assert!(messages.windows(2).all(|pair| pair[0].next() == pair[1].id));
+                assert!(messages.last().is_none_or(|last| last.next().entry == 3));
+            }
+        }
     }
 }

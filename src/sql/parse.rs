@@ -6,6 +6,7 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::sql::parser::{CopyToSource, DFParserBuilder, Statement as Ast};
 use datafusion::sql::sqlparser::ast::{Ident, ObjectName, TableFactor, Visit, Visitor};
 use datafusion::sql::sqlparser::dialect::{Dialect, dialect_from_str};
+use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 
 use super::command::{Command, CreateTable};
@@ -15,6 +16,10 @@ use crate::error::{Error, Result};
 
 /// DataFusion allocates by a parameter's number.
 const MAX_PARAMETER: usize = 65_535;
+/// `a + b + ...` is a tree as deep as it is long, and is dropped by recursion.
+const MAX_EXPRESSION_TOKENS: usize = 20_000;
+/// So is `a UNION b UNION ...`.
+const MAX_SET_OPERATIONS: usize = 4_096;
 
 pub(super) enum Parsed {
     Command(Command),
@@ -100,6 +105,7 @@ pub(super) fn parse(mut tokens: Vec<TokenWithSpan>, config: &ConfigOptions) -> R
             None => {}
         }
     }
+    check_depth(&tokens, config.sql_parser.recursion_limit.get())?;
     let has_options = tokens
         .iter()
         .any(|token| is_word(&token.token, "OPTIONS") || is_word(&token.token, "PULSAR_SCAN"));
@@ -114,6 +120,61 @@ pub(super) fn parse(mut tokens: Vec<TokenWithSpan>, config: &ConfigOptions) -> R
     let statement =
         statements.pop_front().ok_or_else(|| Error::invalid("expected a query after AS"))?;
     Ok(Parsed::Planned(Box::new(statement), create))
+}
+
+/// Refuses what would overflow the stack. DataFusion's own limit does not count nested types,
+/// `EXPLAIN`s and `INTERVAL`s, nor chains of operators.
+fn check_depth(tokens: &[TokenWithSpan], limit: usize) -> Result<()> {
+    // The length so far of the expression around each open bracket, and of the innermost.
+    let (mut outer, mut length) = (Vec::new(), 0_usize);
+    let (mut angles, mut repeats, mut explains, mut sets) = (0_usize, 0_usize, 0_usize, 0_usize);
+    let mut previous = Keyword::NoKeyword;
+    for TokenWithSpan { token, .. } in tokens {
+        let keyword = match token {
+            Token::Whitespace(_) => continue,
+            Token::Word(word) => word.keyword,
+            _ => Keyword::NoKeyword,
+        };
+        length += 1;
+        match (token, keyword) {
+            (Token::LParen | Token::LBracket | Token::LBrace, _) => {
+                outer.push(std::mem::take(&mut length))
+            }
+            (Token::RParen | Token::RBracket | Token::RBrace, _) => {
+                length = outer.pop().unwrap_or(length)
+            }
+            (Token::Comma, _) | (_, Keyword::WHEN | Keyword::SELECT) => length = 0,
+            (Token::Lt, _)
+                if matches!(previous, Keyword::ARRAY | Keyword::STRUCT | Keyword::MAP) =>
+            {
+                angles += 1
+            }
+            (Token::Gt, _) => angles = angles.saturating_sub(1),
+            (Token::ShiftRight, _) => angles = angles.saturating_sub(2),
+            (_, Keyword::EXPLAIN) => explains += 1,
+            (_, Keyword::UNION | Keyword::EXCEPT | Keyword::INTERSECT) => sets += 1,
+            _ => {}
+        }
+        repeats = match (token, keyword) {
+            (Token::LBracket, _) | (_, Keyword::INTERVAL) => repeats + 1,
+            (Token::RBracket | Token::Number(..), _) => repeats,
+            _ => 0,
+        };
+        previous = keyword;
+        if outer.len().max(angles).max(repeats).max(explains) > limit {
+            return Err(Error::invalid(format!(
+                "the statement nests more than {limit} deep: simplify it, or raise \
+                 datafusion.sql_parser.recursion_limit"
+            )));
+        }
+        if length > MAX_EXPRESSION_TOKENS || sets > MAX_SET_OPERATIONS {
+            return Err(Error::invalid(format!(
+                "the statement chains more than {MAX_EXPRESSION_TOKENS} words and signs in one \
+                 expression, or {MAX_SET_OPERATIONS} set operations: use IN (...) or VALUES"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// Whether this is `CREATE EXTERNAL TABLE ... STORED AS FLUSS` with no `LOCATION` clause.
@@ -195,7 +256,8 @@ mod tests {
     use super::*;
 
     fn read(sql: &str) -> Result<Parsed> {
-        let config = ConfigOptions::default();
+        let mut config = ConfigOptions::default();
+        config.catalog.default_catalog = crate::sql::FLUSS.to_owned();
         parse(tokenize(sql, &config)?, &config)
     }
 
@@ -213,5 +275,49 @@ mod tests {
         let sql = "CREATE EXTERNAL TABLE t STORED AS FLUSS OPTIONS ('table' 'client.security.sasl.password' 'hunter2')";
         let message = read(sql).err().unwrap().to_string();
         assert!(message.contains("Line: 1") && !message.contains("hunter2"), "{message}");
+    }
+
+    #[test]
+    fn damaged_statement_is_refused_or_parsed() {
+        for valid in [
+            "CREATE TABLE IF NOT EXISTS db.t (a INT NOT NULL COMMENT 'é', b MAP<STRING, ARRAY<DECIMAL(9, 2)>>, \
+         PRIMARY KEY (a) NOT ENFORCED) PARTITIONED BY (a) WITH ('bucket.num' = '3')",
+            "CREATE OR REPLACE TABLE t WITH () AS SELECT a + ? FROM (SELECT 1 AS a)",
+            "CREATE TABLE t LIKE fluss.db.`u` (EXCLUDING OPTIONS)",
+            "CREATE EXTERNAL TABLE t STORED AS FLUSS OPTIONS ('table' 't')",
+            "CREATE DATABASE IF NOT EXISTS fluss.db COMMENT 'c' WITH ('a' = -1)",
+            "ALTER TABLE t ADD IF NOT EXISTS PARTITION (d = DATE '2025-03-05'), PARTITION (d = X'0A')",
+            "ALTER TABLE t ADD (a ROW<b TIMESTAMP(3) 'c'>, d CHAR(2)[])",
+            "DROP DATABASE IF EXISTS db CASCADE",
+            "SHOW PARTITIONS t PARTITION (a = TRUE)",
+            "SET 'table.local-time-zone' = 'UTC'",
+        ] {
+            assert!(read(valid).is_ok(), "{valid}");
+            for sql in crate::fuzz::texts(valid, 150) {
+                if let Ok(Parsed::Planned(statement, _)) = read(&sql) {
+                    Relations::of(&statement);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn deep_nesting_and_endless_chains_are_refused() {
+        for (start, piece, times, reason) in [
+            ("", "EXPLAIN ", 2_000, "nest"),
+            ("SELECT ", "(", 2_000, "nest"),
+            ("SELECT ", "INTERVAL ", 2_000, "nest"),
+            ("SELECT 1::", "ARRAY<", 2_000, "nest"),
+            ("SELECT 1::INT", "[]", 2_000, "nest"),
+            ("CREATE TABLE t (a ", "ROW<a ", 2_000, "nest"),
+            ("CREATE TABLE t AS SELECT 1::", "STRUCT<a ", 2_000, "nest"),
+            ("SELECT 1", "+1", MAX_EXPRESSION_TOKENS, "chains"),
+            ("SELECT 1", " UNION SELECT 1,2", MAX_SET_OPERATIONS + 1, "chains"),
+        ] {
+            let message =
+                read(&format!("{start}{}", piece.repeat(times))).err().unwrap().to_string();
+            assert!(message.contains(reason), "{piece}: {message}");
+        }
+        assert!(read(&format!("SELECT 1{}", ", [1]::ARRAY<INT>".repeat(100))).is_ok());
     }
 }

@@ -161,4 +161,16 @@ mod tests {
             assert!(message.contains("line 3"), "{message}");
         }
     }
+
+    #[test]
+    fn damaged_script_is_refused_or_splits_in_order() {
+        let valid = "\u{feff}#!x\r\nSELECT 'é;''b', \"c;\", `d`, $é$ ; $é$, E'\\é'; -- a\n/* /* ; */ */ USE t$a;";
+        assert_eq!(split_script(valid).unwrap().len(), 2);
+        for text in crate::fuzz::texts(valid, 2000) {
+            let statements = split_script(&text).unwrap_or_default();
+            assert!(statements.is_sorted_by_key(ScriptStatement::line), "{text:?}");
+            assert!(statements.iter().all(|s| !s.text().trim().is_empty()), "{text:?}");
+        }
+        assert!(split_script(&"/* ".repeat(100_000)).is_err());
+    }
 }

@@ -125,14 +125,24 @@ impl Batch {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use bytes::BufMut;
 
     use super::*;
 
     /// A batch as the comment in Fluss's `LogRecordBatchFormat` lays it out.
     fn batch(magic: u8, statistics: &[u8], records: &[u8]) -> Vec<u8> {
-        let mut checked = vec![7, 0, 1];
+        sealed(magic, &body(magic, true, statistics, records))
+    }
+
+    /// What the checksum covers, for three records of schema 7.
+    pub(in crate::fluss::log) fn body(
+        magic: u8,
+        append_only: bool,
+        statistics: &[u8],
+        records: &[u8],
+    ) -> Vec<u8> {
+        let mut checked = vec![7, 0, u8::from(append_only)];
         checked.put_i32_le(2);
         checked.put_bytes(0xff, 12);
         checked.put_i32_le(3);
@@ -141,13 +151,18 @@ mod tests {
             checked.put_slice(statistics);
         }
         checked.put_slice(records);
+        checked
+    }
+
+    /// A batch at offset 40, with the right length and checksum whatever `checked` holds.
+    pub(in crate::fluss::log) fn sealed(magic: u8, checked: &[u8]) -> Vec<u8> {
         let mut rest = vec![magic];
         rest.put_i64_le(1234);
         if magic == 2 {
             rest.put_i32_le(9);
         }
-        rest.put_u32_le(crc32c(&checked));
-        rest.extend(checked);
+        rest.put_u32_le(crc32c(checked));
+        rest.put_slice(checked);
         [&40_i64.to_le_bytes()[..], &(rest.len() as u32).to_le_bytes(), &rest].concat()
     }
 
@@ -180,6 +195,22 @@ mod tests {
             let passed = split(&mut data.into())
                 .is_ok_and(|all| all.iter().any(|batch| batch.verify().is_ok()));
             assert!(!passed || bit / 8 < 21, "bit {bit}");
+        }
+    }
+
+    #[test]
+    fn damaged_framing_is_refused_or_consistent() {
+        for magic in 0..=2 {
+            let mut all = crate::fuzz::bytes(&batch(magic, b"stats", b"rows").repeat(2), 1000);
+            let bodies = crate::fuzz::bytes(&body(magic, true, b"stats", b"rows"), 1000);
+            all.extend(bodies.iter().map(|body| sealed(magic, body)));
+            for data in all {
+                let size = data.len();
+                for batch in split(&mut data.into()).unwrap_or_default() {
+                    assert!(batch.base >= 0 && batch.records.len() < size);
+                    assert_eq!(batch.end - batch.base, batch.count.max(1) as i64);
+                }
+            }
         }
     }
 }

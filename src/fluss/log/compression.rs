@@ -11,7 +11,7 @@ use zstd::bulk::Decompressor;
 use crate::error::{Error, Result};
 
 /// No codec packs tighter than this, so a length beyond it is a lie.
-const MAX_RATIO: usize = 1 << 15;
+pub(super) const MAX_RATIO: usize = 1 << 15;
 
 thread_local! {
     static ZSTD: RefCell<Option<Decompressor<'static>>> = const { RefCell::new(None) };
@@ -49,5 +49,32 @@ pub(super) fn unpack(codec: Option<CompressionType>, mut data: Bytes) -> Result<
         Ok(unpacked) if unpacked == length => Ok(Buffer::from_vec(out)),
         Ok(_) => Err(Error::corrupt("a buffer does not have the length that it claims")),
         Err(e) => Err(Error::corrupt(format!("a buffer does not decompress: {e}"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn damaged_buffer_is_refused_or_has_the_length_that_it_claims() {
+        let plain = b"a row, and another row. ".repeat(10);
+        let mut lz4 = lz4_flex::frame::FrameEncoder::new(Vec::new());
+        lz4.write_all(&plain).unwrap();
+        for (codec, packed) in [
+            (CompressionType::ZSTD, zstd::bulk::compress(&plain, 1).unwrap()),
+            (CompressionType::LZ4_FRAME, lz4.finish().unwrap()),
+        ] {
+            let valid = [&(plain.len() as i64).to_le_bytes()[..], &packed[..]].concat();
+            assert_eq!(unpack(Some(codec), valid.clone().into()).unwrap().as_slice(), &plain[..]);
+            for data in crate::fuzz::bytes(&valid, 300) {
+                let mut data = Bytes::from(data);
+                let Ok(buffer) = unpack(Some(codec), data.clone()) else { continue };
+                let claimed = data.try_get_i64_le().unwrap_or(0);
+                assert_eq!(buffer.len(), usize::try_from(claimed).unwrap_or(data.len()));
+            }
+        }
     }
 }

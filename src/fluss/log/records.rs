@@ -7,6 +7,7 @@ use arrow::array::{Array, ArrayRef, new_empty_array, new_null_array};
 use bytes::{Buf, Bytes};
 
 use super::batch::Batch;
+use super::compression::MAX_RATIO;
 use super::ipc::{Message, Place};
 use crate::error::{Error, Result};
 
@@ -100,6 +101,10 @@ struct Part<'a> {
 impl<'a> Part<'a> {
     fn of_arrow(batch: &'a Batch, rows: Range<usize>, places: Arc<Places>) -> Result<Self> {
         let mut data = batch.records.clone();
+        // A row takes a bit at least. Offsets and NULL columns are sized by the count alone.
+        if batch.count / 8 / MAX_RATIO > data.len() {
+            return Err(Error::corrupt("it claims more records than it can hold"));
+        }
         let changes = if batch.append_only { 0 } else { batch.count };
         if changes > data.len() {
             return Err(Error::corrupt("it is shorter than its change types"));
@@ -223,5 +228,100 @@ impl Records<'_> {
     /// Each record's commit time, in milliseconds since 1970.
     pub(in crate::fluss) fn commit_times(&self) -> Vec<i64> {
         self.parts.iter().flat_map(|part| part.rows.clone().map(|_| part.batch.committed)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{Int32Array, RecordBatch, StringArray};
+    use arrow::ipc::writer::StreamWriter;
+
+    use super::*;
+    use crate::fluss::definition::{TableDefinition, TableName};
+    use crate::fluss::log::batch::split;
+    use crate::fluss::log::batch::tests::{body, sealed};
+    use crate::fluss::table_info::TableInfo;
+    use crate::source::{Budget, Memory, Reservation};
+
+    #[derive(Debug)]
+    struct Unlimited;
+
+    impl Memory for Unlimited {
+        fn reserve(&self) -> Box<dyn Reservation> {
+            Box::new(Self)
+        }
+
+        fn limit(&self) -> Option<usize> {
+            None
+        }
+
+        fn used(&self) -> usize {
+            0
+        }
+    }
+
+    impl Reservation for Unlimited {
+        fn resize(&self, _: usize) -> Result<()> {
+            Ok(())
+        }
+    }
+
+    fn schemas(format: &str) -> Arc<Schemas> {
+        let json = br#"{"bucket_count":1,"schema":{"columns":[
+        {"name":"id","data_type":{"type":"INTEGER"}},
+        {"name":"name","data_type":{"type":"STRING"}}]}}"#;
+        let mut definition = TableDefinition::from_json(json).unwrap();
+        definition.properties.insert("table.log.format".to_owned(), format.to_owned());
+        let table = TableInfo::new(TableName::new("db", "t"), 1, 0, 7, definition).unwrap();
+        Schemas::new(Arc::new(table))
+    }
+
+    fn read(schemas: &Arc<Schemas>, data: Vec<u8>) -> Result<Vec<ArrayRef>> {
+        let run = Run {
+            offsets: 0..i64::MAX,
+            batches: split(&mut data.into())?,
+            projection: None,
+            schemas: Arc::clone(schemas),
+            file: None,
+            _permit: Arc::new(Budget::new(1, &Unlimited).try_acquire(0).unwrap()),
+        };
+        let records = run.records(&[0, 1])?;
+        let columns = vec![records.column(0)?, records.column(1)?];
+        for column in &columns {
+            column.to_data().validate_full().unwrap();
+            assert_eq!(column.len(), records.rows);
+        }
+        assert!(records.kinds()?.is_none_or(|kinds| kinds.len() == records.rows));
+        assert_eq!(records.offsets().len(), records.commit_times().len());
+        Ok(columns)
+    }
+
+    #[test]
+    fn damage_under_a_valid_checksum_is_refused_or_gives_valid_columns() {
+        let columns: Vec<ArrayRef> = vec![
+            Arc::new(Int32Array::from(vec![5; 3])),
+            Arc::new(StringArray::from(vec!["hi"; 3])),
+        ];
+        let schema = Arc::clone(&schemas("ARROW").table.schema);
+        let mut writer = StreamWriter::try_new(Vec::new(), &schema).unwrap();
+        writer.get_mut().clear();
+        writer.write(&RecordBatch::try_new(schema, columns.clone()).unwrap()).unwrap();
+        let message: Vec<u8> = writer.get_ref().clone();
+        let rows = |row: &[u8]| [&[row.len() as u8 + 1, 0, 0, 0, 4][..], row].concat().repeat(3);
+        for (format, append_only, records) in [
+            ("ARROW", false, [&[1_u8, 2, 3][..], &message[..]].concat()),
+            ("ARROW", true, message),
+            ("COMPACTED", false, rows(&[0, 5, 2, b'h', b'i'])),
+            ("INDEXED", false, rows(&[0, 2, 0, 0, 0, 5, 0, 0, 0, b'h', b'i'])),
+        ] {
+            let schemas = schemas(format);
+            for magic in 0..=2 {
+                let valid = body(magic, append_only, b"stats", &records);
+                assert_eq!(read(&schemas, sealed(magic, &valid)).unwrap(), columns, "{format}");
+                for damaged in crate::fuzz::bytes(&valid, 150) {
+                    let _ = read(&schemas, sealed(magic, &damaged));
+                }
+            }
+        }
     }
 }
