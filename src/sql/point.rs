@@ -27,6 +27,8 @@ use crate::table::FlussTable;
 /// A longer statement is not parsed twice on the chance that it is a point query.
 const LONGEST: usize = 2048;
 
+type Table = Arc<dyn TableProvider>;
+
 /// A query that has the form of a point query. Whether it is one depends on the table's key.
 #[derive(Debug)]
 pub(super) struct Point {
@@ -48,7 +50,7 @@ pub(super) struct Points {
     /// How many rules it was made with. One that a user adds may rewrite any query.
     rules: usize,
     /// The tables that were looked up last, each with the time just before that.
-    recent: Mutex<HashMap<ResolvedTableReference, (Instant, Arc<dyn TableProvider>)>>,
+    recent: Mutex<HashMap<ResolvedTableReference, (Instant, Table)>>,
 }
 
 impl Points {
@@ -130,7 +132,7 @@ impl Point {
     }
 
     /// The table, as the catalog gave it [`DEFINITION_LIFE`] ago at most.
-    async fn provider(&self, session: &FlussSession) -> Result<Option<Arc<dyn TableProvider>>> {
+    async fn provider(&self, session: &FlussSession) -> Result<Option<Table>> {
         let Points { rules, recent } = &*session.points;
         let is_young = |asked: &Instant| asked.elapsed() < DEFINITION_LIFE;
         if count_rules(&session.context().state_ref().read()) != *rules {
