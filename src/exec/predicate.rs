@@ -89,9 +89,13 @@ impl ExprPredicate {
     }
 }
 
-/// The rows for which `expr` is true, without NULLs.
-fn mask(expr: &Expr, batch: &RecordBatch) -> Result<BooleanArray> {
-    let values = expr.evaluate(batch)?.into_array(batch.num_rows())?;
+/// The rows for which `expr` is true, without NULLs. Only those `among` some need be right.
+fn mask(expr: &Expr, batch: &RecordBatch, among: Option<&BooleanArray>) -> Result<BooleanArray> {
+    let values = match among {
+        Some(rows) => expr.evaluate_selection(batch, rows)?,
+        None => expr.evaluate(batch)?,
+    };
+    let values = values.into_array(batch.num_rows())?;
     let values = as_boolean_array(&values)?;
     Ok(if values.null_count() > 0 {
         arrow::compute::prep_null_mask_filter(values)
@@ -108,18 +112,19 @@ impl Predicate for ExprPredicate {
     fn evaluate(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<Option<BooleanArray>> {
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
         let batch = RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns, &options)?;
-        let mut kept = self.required.as_ref().map(|expr| mask(expr, &batch)).transpose()?;
+        let mut kept = self.required.as_ref().map(|expr| mask(expr, &batch, None)).transpose()?;
         for (expr, rest) in &self.dynamic {
             let before = kept.as_ref().map_or(rows, BooleanArray::true_count);
             let resting = rest
                 .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1))
                 .is_ok();
-            // It sees rows that the query has dropped, and must not fail the query on them.
-            let Some(mask) =
-                (before * WORTHWHILE > rows && !resting).then(|| mask(expr, &batch).ok()).flatten()
-            else {
+            if resting || before == 0 {
                 continue;
-            };
+            }
+            // Picking the rows out pays only where few are left.
+            let among = kept.as_ref().filter(|_| before * WORTHWHILE <= rows);
+            // It may see rows that the query has dropped, and must not fail the query on them.
+            let Ok(mask) = mask(expr, &batch, among) else { continue };
             let both =
                 kept.map_or_else(|| Ok(mask.clone()), |kept| arrow::compute::and(&kept, &mask))?;
             if both.true_count() * WORTHWHILE > before {
