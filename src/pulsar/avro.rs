@@ -301,8 +301,9 @@ fn column(values: &[Option<&Value>], data_type: &DataType) -> Result<ArrayRef> {
         DataType::Decimal128(precision, scale) => {
             let numbers =
                 gather!(Decimal128Array, Value::Decimal(v) => unscaled(v).ok_or_else(mismatch)?);
+            let numbers = numbers.with_precision_and_scale(*precision, *scale)?;
             numbers.validate_decimal_precision(*precision)?;
-            Arc::new(numbers.with_precision_and_scale(*precision, *scale)?)
+            Arc::new(numbers)
         }
         DataType::Struct(fields) => Arc::new(StructArray::try_new_with_length(
             fields.clone(),
