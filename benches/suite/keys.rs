@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use datafusion::common::ScalarValue;
-use datafusion_fluss::FlussSession;
 
 use crate::data::{Cluster, LINEITEM, ORDERS, PK, directory, stop_cluster};
 use crate::measure::{NO_CACHE, count, expect, fetched, number, peak_memory, timed};
@@ -16,26 +15,17 @@ const TABLE: &str = "tpch_pk.orders";
 const SCAN: &str = "SELECT * FROM tpch_pk.orders";
 const POINT: &str = "SELECT * FROM tpch_pk.orders WHERE o_orderkey =";
 const KEY: u8 = 7;
-const LOOKUPS: u64 = 1000;
+const LOOKUPS: usize = 10_000;
 
 pub async fn run(bench: &Bench) -> Result {
     if ["scan", "fluss-rs", "java"].iter().any(|name| bench.wants(name)) {
         full_scan(bench, &updated_orders().await?).await?;
     }
     if bench.wants("point") {
-        point(bench, &updated_orders().await?).await;
+        point(&updated_orders().await?).await;
     }
     if bench.wants("memory") {
-        let cluster = Cluster::main()?;
-        cluster.load_tpch(PK, &[ORDERS, LINEITEM]).await?;
-        let small = peak_memory(&cluster.servers, NO_CACHE, SCAN, ORDERS.rows);
-        let large = peak_memory(
-            &cluster.servers,
-            NO_CACHE,
-            "SELECT * FROM tpch_pk.lineitem",
-            LINEITEM.rows,
-        );
-        sizes("Peak memory for the snapshot of `lineitem`", &large, "`orders`", &small, FLAT);
+        memory(&Cluster::main()?).await?;
     }
     if bench.wants("partition") {
         partition(&Cluster::main()?).await?;
@@ -89,50 +79,77 @@ async fn full_scan(bench: &Bench, cluster: &Cluster) -> Result {
     expect("offsets under the snapshots", cluster.snapshot_length(TABLE).await?, rows)
 }
 
-async fn point(bench: &Bench, cluster: &Cluster) {
-    let each = |total: Result<f64>| total.map(|seconds| seconds / LOOKUPS as f64);
+async fn memory(cluster: &Cluster) -> Result {
+    let (name, rows) = ("bench.keyed_quarter", LINEITEM.rows / 4);
+    cluster.load_tpch(PK, &[LINEITEM]).await?;
+    let insert =
+        format!("INSERT INTO {name} SELECT * FROM {} LIMIT {rows}", LINEITEM.file().await?);
+    cluster.load(name, &LINEITEM.definition(true), rows, count(&cluster.session, &insert)).await?;
+    cluster.await_snapshots(name).await?;
+    let peak = |table: &str, rows| {
+        peak_memory(&cluster.servers, NO_CACHE, &format!("SELECT * FROM {table}"), rows)
+    };
+    let (small, large) = (peak(name, rows), peak("tpch_pk.lineitem", LINEITEM.rows));
+    sizes("Peak memory for the snapshot of `lineitem`", &large, "a quarter of it", &small, FLAT);
+    Ok(())
+}
+
+async fn point(cluster: &Cluster) {
+    let session = &cluster.session;
+    let sql = format!("{POINT} {KEY}");
     // It waits for a server that has just started.
-    let _ = count(&cluster.session, &format!("{POINT} {KEY}")).await;
-    let bare = each(bare_lookups(bench, cluster).await);
-    for (what, prepared) in [("Point query", false), ("Point query, prepared", true)] {
-        let ours = bench.time(LOOKUPS, async || lookups(&cluster.session, prepared).await).await;
-        times(what, &each(ours), "a bare request", &bare, AtMost(3.0));
-    }
-    // After a pause the session asks for the table's definition again.
-    let lone = bench.median(async || {
-        let mut seconds = 0.0;
-        for _ in 0..LOOKUPS / 10 {
-            tokio::time::sleep(Duration::from_millis(15)).await;
-            seconds += 10.0 * timed(1, count(&cluster.session, &format!("{POINT} {KEY}"))).await?;
-        }
-        Ok(seconds)
-    });
-    times("Point query after a pause", &each(lone.await), "a bare request", &bare, Unset);
-}
-
-async fn bare_lookups(bench: &Bench, cluster: &Cluster) -> Result<f64> {
-    let mut lookup = BareLookup::connect(cluster, TABLE, KEY).await?;
-    // The server's compiler needs more than one warm-up.
-    for _ in 0..10 * LOOKUPS {
-        lookup.send()?;
-    }
-    bench
-        .median(async || timed(LOOKUPS, async { (0..LOOKUPS).map(|_| lookup.send()).sum() }).await)
+    let _ = count(session, &sql).await;
+    let bare = bare_lookups(cluster).await;
+    let prepared = async || {
+        let statement = session.prepare(&format!("{POINT} $1")).await?;
+        let key = || vec![ScalarValue::Int64(Some(KEY.into()))];
+        latency(LOOKUPS, Duration::ZERO, async || {
+            Ok(statement.execute(key()).await?.row_count().await?)
+        })
         .await
+    };
+    let plain =
+        async |queries, pause| latency(queries, pause, async || count(session, &sql).await).await;
+    for (what, ours, target) in [
+        ("Point query", plain(LOOKUPS, Duration::ZERO).await, AtMost(3.0)),
+        ("Point query, prepared", prepared().await, AtMost(3.0)),
+        // After a pause the session asks for the table's definition again.
+        ("Point query after a pause", plain(LOOKUPS / 100, Duration::from_millis(15)).await, Unset),
+    ] {
+        for (index, figure) in ["median", "mean"].into_iter().enumerate() {
+            let pick = |pair: &Result<[f64; 2]>| -> Result<f64> {
+                Ok(pair.as_ref().map_err(ToString::to_string)?[index])
+            };
+            times(
+                &format!("{what}, {figure}"),
+                &pick(&ours),
+                "a bare request",
+                &pick(&bare),
+                target,
+            );
+        }
+    }
 }
 
-async fn lookups(session: &FlussSession, prepared: bool) -> Result<u64> {
-    let (statement, sql) =
-        (session.prepare(&format!("{POINT} $1")).await?, format!("{POINT} {KEY}"));
-    let mut rows = 0;
-    for _ in 0..LOOKUPS {
-        rows += if prepared {
-            statement.execute(vec![ScalarValue::Int64(Some(KEY.into()))]).await?.row_count().await?
-        } else {
-            count(session, &sql).await?
-        };
+async fn bare_lookups(cluster: &Cluster) -> Result<[f64; 2]> {
+    let mut lookup = BareLookup::connect(cluster, TABLE, KEY).await?;
+    latency(LOOKUPS, Duration::ZERO, async || lookup.send()).await
+}
+
+/// The median and the mean seconds of `query`, after as many calls to warm the server up.
+async fn latency(
+    queries: usize,
+    pause: Duration,
+    mut query: impl AsyncFnMut() -> Result<u64>,
+) -> Result<[f64; 2]> {
+    let mut all = Vec::new();
+    for _ in 0..2 * queries {
+        std::thread::sleep(pause);
+        all.push(timed(1, query()).await?);
     }
-    Ok(rows)
+    let seconds = &mut all[queries..];
+    seconds.sort_by(f64::total_cmp);
+    Ok([seconds[queries / 2], seconds.iter().sum::<f64>() / queries as f64])
 }
 
 async fn partition(cluster: &Cluster) -> Result {

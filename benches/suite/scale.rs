@@ -34,7 +34,7 @@ pub async fn run(bench: &Bench) -> Result {
             ORDERS.columns()
         );
         let columns = "*, (o_orderkey - 1) / 6000";
-        layout(bench, "`orders` in 1,000 partitions", "bench.partitions", &definition, columns)
+        layout(bench, "`orders` in 1,000 partitions", "bench.partitioned", &definition, columns)
             .await?;
     }
     if bench.wants("batches") {

@@ -122,7 +122,7 @@ impl Predicate for ExprPredicate {
                 continue;
             }
             // Picking the rows out pays only where few are left.
-            let among = kept.as_ref().filter(|_| before * WORTHWHILE <= rows);
+            let among = kept.as_ref().filter(|_| before * 2 <= rows);
             // It may see rows that the query has dropped, and must not fail the query on them.
             let Ok(mask) = mask(expr, &batch, among) else { continue };
             let both =

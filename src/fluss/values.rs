@@ -85,7 +85,7 @@ impl Values {
         self.len
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, schema_id: i16, row: &[u8]) -> Result<()> {
         let decoder = match self.stretches.last_mut() {
             Some((decoder, rows)) if self.decoders[*decoder].0 == schema_id => {
@@ -98,6 +98,7 @@ impl Values {
         self.decoders[decoder].1.push(row)
     }
 
+    #[cold]
     fn start_stretch(&mut self, schema_id: i16) -> Result<usize> {
         let decoder = match self.decoders.iter().position(|(id, _)| *id == schema_id) {
             Some(decoder) => decoder,

@@ -67,7 +67,7 @@ impl RowDecoder {
 
     /// Adds a row. A fault in it may show only in a later call, and at the latest in
     /// [`Self::flush`]. After an error the batch is lost: the next [`Self::finish`] fails too.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, row: &[u8]) -> Result<()> {
         self.len += 1;
         match self.header.format {

@@ -19,9 +19,7 @@ const SHORT: usize = 32;
 #[derive(Default)]
 pub(super) struct Staged {
     data: Vec<u8>,
-    /// Where each row starts.
-    starts: Vec<usize>,
-    /// The fields of each row that are yet to be read.
+    /// The fields of each row that are yet to be read. A row starts where the one before ends.
     rest: Vec<Range<usize>>,
     strings: Vec<u8>,
 }
@@ -31,7 +29,6 @@ impl Staged {
     #[inline]
     pub(super) fn push(&mut self, row: &[u8], null_bytes: usize) -> bool {
         let start = self.data.len();
-        self.starts.push(start);
         self.rest.push(start + null_bytes..start + row.len());
         self.data.extend_from_slice(row);
         self.data.len() >= FULL
@@ -44,8 +41,11 @@ impl Staged {
     /// Ends the pushing. Gives null bits in which a column's is set if it is in any row.
     pub(super) fn seal(&mut self, null_bytes: usize) -> Read<Vec<u8>> {
         self.check()?;
-        self.data.extend([0; SHORT]);
-        let union = |byte| self.starts.iter().fold(0, |all, start| all | self.data[start + byte]);
+        self.data.resize(self.data.len() + SHORT.max(null_bytes), 0);
+        let union = |byte: usize| {
+            let bits = &self.data[byte..];
+            self.rest.iter().fold((0, 0), |(all, start), rest| (all | bits[start], rest.end)).0
+        };
         Ok((0..null_bytes).map(union).collect())
     }
 
@@ -56,7 +56,6 @@ impl Staged {
 
     pub(super) fn clear(&mut self) {
         self.data.clear();
-        self.starts.clear();
         self.rest.clear();
     }
 
@@ -67,10 +66,11 @@ impl Staged {
         column: usize,
         mut read: impl FnMut(Option<&mut Compacted<'_>>) -> Read<()>,
     ) -> Read<()> {
-        for (rest, &start) in self.rest.iter_mut().zip(&self.starts) {
+        let mut start = 0;
+        for rest in &mut self.rest {
             let mut fields = Compacted(self.data.get(rest.clone()).ok_or(Fault::Damaged)?);
             read((!is_set(&self.data[start..], column)).then_some(&mut fields))?;
-            rest.start = rest.end - fields.0.len();
+            (rest.start, start) = (rest.end - fields.0.len(), rest.end);
         }
         Ok(())
     }

@@ -6,10 +6,13 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::block::{self, Entry, Unpacker, damaged, refused};
-use super::key::{HEAD, Key, KeyPlace};
+use super::key::{HEAD, Key, leading};
 use super::table::{self, TAG, Table};
 use crate::error::{Error, Result};
 use crate::runtime::{self, Task};
+
+/// A read from the kernel's cache has no latency to hide, and a small one stays in the processor's.
+const CACHED_READ: u64 = 64 << 10;
 
 const DELETE: u8 = 0;
 const PUT: u8 = 1;
@@ -39,9 +42,10 @@ pub(super) struct Cursor {
     entries_seen: u64,
     /// The current key, its tag, and room for copies of a fixed size to overshoot.
     buffer: Vec<u8>,
+    /// The first bytes of `buffer`. To read them from it, just after they were written, is slow.
+    word: u128,
     /// The length of the key with its tag.
     tagged: usize,
-    key: KeyPlace,
     tag: u64,
     value: Range<usize>,
 }
@@ -70,7 +74,7 @@ impl Cursor {
             entries_seen: 0,
             buffer: Vec::new(),
             tagged: 0,
-            key: KeyPlace::default(),
+            word: 0,
             tag: 0,
             value: 0..0,
         });
@@ -80,7 +84,8 @@ impl Cursor {
 
     #[inline]
     pub(super) fn key(&self) -> Key<'_> {
-        self.key.key(&self.buffer)
+        let bytes = self.buffer.get(..self.tagged.wrapping_sub(TAG)).unwrap_or_default();
+        Key::with_word(self.word, bytes)
     }
 
     /// The current value, or `None` at a tombstone.
@@ -127,21 +132,26 @@ impl Cursor {
         let Entry { shared, suffix, value } = Entry::take(&mut input)?;
         let tagged = shared.checked_add(suffix.len()).filter(|_| shared <= self.tagged)?;
         let length = tagged.checked_sub(TAG)?;
-        let old = self.key().bytes().get(shared..).unwrap_or_default();
-        let repeated = tagged == self.tagged && old.iter().zip(suffix).all(|(old, new)| old == new);
         self.rest.start = self.rest.end - input.len();
         self.value = self.rest.start - value.len()..self.rest.start;
+        let from = self.value.start - suffix.len();
+
+        // Read from here, the suffix stands at its place in the word.
+        let aligned = self.block.get(from.checked_sub(shared.min(HEAD))?..)?.first_chunk()?;
+        let word = self.word & leading(shared) | u128::from_be_bytes(*aligned) & !leading(shared);
+        let repeated = (word ^ self.word) & leading(length) == 0
+            && tagged == self.tagged
+            && self.buffer.get(shared..length).is_none_or(|old| suffix.starts_with(old));
 
         if self.buffer.len() < tagged + HEAD {
             self.buffer.resize(tagged + HEAD, 0);
         }
         let target = self.buffer.get_mut(shared..)?;
-        match self.block.get(self.value.start - suffix.len()..)?.first_chunk::<HEAD>() {
-            Some(word) if suffix.len() <= HEAD => *target.first_chunk_mut()? = *word,
-            _ => target.get_mut(..suffix.len())?.copy_from_slice(suffix),
+        match suffix.len() <= HEAD {
+            true => *target.first_chunk_mut::<HEAD>()? = *self.block.get(from..)?.first_chunk()?,
+            false => target.get_mut(..suffix.len())?.copy_from_slice(suffix),
         }
-        self.tagged = tagged;
-        self.key = KeyPlace::new(&self.buffer, 0, length);
+        (self.word, self.tagged) = (word, tagged);
         self.tag = u64::from_le_bytes(*self.buffer.get(length..)?.first_chunk()?);
         self.entries_seen += 1;
         Some(!repeated)
@@ -161,6 +171,8 @@ impl Cursor {
         unpacker.unpack(table::within(&self.read, self.read_start, place)?, &mut self.block)?;
         let entries = block::entries(&self.block).ok_or_else(|| damaged("a block is malformed"))?;
         self.rest = 0..entries.len();
+        // Keys are read as whole words.
+        self.block.extend([0; HEAD]);
         Ok(Step::Entry)
     }
 
@@ -183,13 +195,17 @@ impl Cursor {
         let places = self.places.get(from..).unwrap_or_default();
         self.ahead = places.first().map(|first| {
             let start = first.start;
-            let count = places.partition_point(|place| place.end - start <= self.read_size).max(1);
-            let end = places.get(count - 1).unwrap_or(first).end;
-            let file = self.table.file.clone();
-            let cached = file.read_cached(start..end);
-            let bytes =
-                cached.ok_or_else(|| runtime::spawn(async move { file.read(start..end).await }));
-            ReadAhead { start, blocks: from..from + count, bytes }
+            let within = |size: u64| {
+                let count = places.partition_point(|place| place.end - start <= size).max(1);
+                (from..from + count, start..places.get(count - 1).unwrap_or(first).end)
+            };
+            let (blocks, range) = within(self.read_size.min(CACHED_READ));
+            if let Some(bytes) = self.table.file.read_cached(range) {
+                return ReadAhead { start, blocks, bytes: Ok(bytes) };
+            }
+            let ((blocks, range), file) = (within(self.read_size), self.table.file.clone());
+            let task = runtime::spawn(async move { file.read(range).await });
+            ReadAhead { start, blocks, bytes: Err(task) }
         });
     }
 }

@@ -5,6 +5,22 @@ use std::cmp::Ordering;
 /// How many bytes of a key its head holds.
 pub(super) const HEAD: usize = size_of::<u128>();
 
+/// At each length, the bits that so many bytes take at the top of a head.
+const LEADING: [u128; HEAD + 1] = {
+    let (mut masks, mut length) = ([0; HEAD + 1], 0);
+    while length <= HEAD {
+        masks[length] = !u128::MAX.unbounded_shr(8 * length as u32);
+        length += 1;
+    }
+    masks
+};
+
+/// The bits that the first `length` bytes of a key take in its head.
+#[inline(always)]
+pub(super) fn leading(length: usize) -> u128 {
+    LEADING[length.min(HEAD)]
+}
+
 /// A key, ordered by its bytes.
 #[derive(Debug, Clone, Copy, Eq)]
 pub(crate) struct Key<'a> {
@@ -14,7 +30,25 @@ pub(crate) struct Key<'a> {
 }
 
 impl<'a> Key<'a> {
-    pub(crate) fn bytes(self) -> &'a [u8] {
+    /// `word` is the first [`HEAD`] bytes, big-endian. Those beyond the key may be anything.
+    #[inline(always)]
+    pub(super) fn with_word(word: u128, bytes: &'a [u8]) -> Self {
+        Self { head: word & leading(bytes.len()), bytes }
+    }
+
+    pub(super) fn new(bytes: &'a [u8]) -> Self {
+        let mut word = [0; HEAD];
+        word.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
+        Self::with_word(u128::from_be_bytes(word), bytes)
+    }
+
+    #[inline(always)]
+    pub(super) fn head(self) -> u128 {
+        self.head
+    }
+
+    #[cfg(test)]
+    pub(super) fn bytes(self) -> &'a [u8] {
         self.bytes
     }
 }
@@ -45,7 +79,7 @@ impl PartialEq for Key<'_> {
 }
 
 /// Where a key lies in a buffer, with its head.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy)]
 pub(crate) struct KeyPlace {
     head: u128,
     start: usize,
@@ -53,17 +87,8 @@ pub(crate) struct KeyPlace {
 }
 
 impl KeyPlace {
-    /// The key at `start..end` of `buffer`. It is quickest if [`HEAD`] bytes follow `start`.
-    #[inline]
     pub(crate) fn new(buffer: &[u8], start: usize, end: usize) -> Self {
-        let from = buffer.get(start..).unwrap_or_default();
-        let word = from.first_chunk().copied().unwrap_or_else(|| {
-            let mut padded = [0; HEAD];
-            padded[..from.len()].copy_from_slice(from);
-            padded
-        });
-        let beyond = u128::MAX.unbounded_shr(8 * (end - start).min(HEAD) as u32);
-        Self { head: u128::from_be_bytes(word) & !beyond, start, end }
+        Self { head: Key::new(buffer.get(start..end).unwrap_or_default()).head, start, end }
     }
 
     #[inline]

@@ -27,8 +27,6 @@ const CONCURRENT_OPENS: usize = 8;
 const READ_BUDGET: u64 = 12 << 20;
 const SMALLEST_READ: u64 = 64 << 10;
 const LARGEST_READ: u64 = 2 << 20;
-/// A local read has no latency to hide, and a small one stays in the processor's cache.
-const LOCAL_READ: u64 = 64 << 10;
 const ZSTD_CONTEXT: u64 = 256 << 10;
 
 /// The live entries of a snapshot in key order: newest version of each key, tombstones dropped.
@@ -65,9 +63,7 @@ impl SnapshotEntries {
         tables.sort_by(|a, b| a.first_key.cmp(&b.first_key));
         // One more than the files that overlap, for the one that is opened ahead.
         let open_files = deepest_overlap(&tables)? + 1;
-        let is_local = tables.iter().all(|table| table.file.is_local());
-        let largest = if is_local { LOCAL_READ } else { LARGEST_READ };
-        let read_size = (READ_BUDGET / 2 / open_files as u64).clamp(SMALLEST_READ, largest);
+        let read_size = (READ_BUDGET / 2 / open_files as u64).clamp(SMALLEST_READ, LARGEST_READ);
         let cost = |table: &Table| {
             let reads = read_size.max(table.largest_block).saturating_mul(2);
             reads.min(table.file.len()).saturating_add(table.working_memory)
@@ -154,7 +150,7 @@ impl SnapshotEntries {
         }
         let Self { ready, shadowed, unpacker, opening, stalled, .. } = self;
         // From this key on, a file that is not open yet has a say.
-        let unopened = opening.as_ref().map(|(key, _)| KeyPlace::new(key, 0, key.len()).key(key));
+        let unopened = opening.as_ref().map(|(key, _)| Key::new(key));
         let mut count = 0;
         while count < limit
             && let [rivals @ .., cursor] = ready.as_mut_slice()
@@ -163,13 +159,22 @@ impl SnapshotEntries {
             if unopened.is_some_and(|unopened| unopened <= key) {
                 break;
             }
-            let has_older = rivals.last().is_some_and(|rival| rival.key() == key);
-            let is_newest = !std::mem::replace(shadowed, has_older);
-            if is_newest && let Some(value) = cursor.value() {
-                visit(key, value)?;
-                count += 1;
-            }
-            match cursor.advance(unpacker)? {
+            let rival = rivals.last().map(|rival| rival.key());
+            let mut is_newest = !std::mem::replace(shadowed, rival == Some(key));
+            // Keys with a lower head are in no other file.
+            let bound = rival.into_iter().chain(unopened).map(Key::head).min().unwrap_or(u128::MAX);
+            let step = loop {
+                if is_newest && let Some(value) = cursor.value() {
+                    visit(cursor.key(), value)?;
+                    count += 1;
+                }
+                is_newest = true;
+                let step = cursor.advance(unpacker)?;
+                if step != Step::Entry || count == limit || cursor.key().head() >= bound {
+                    break step;
+                }
+            };
+            match step {
                 Step::Entry => sink(ready),
                 Step::End => drop(ready.pop()),
                 Step::NeedsRead => {

@@ -88,10 +88,6 @@ impl RemoteFile {
         self.len
     }
 
-    pub(crate) fn is_local(&self) -> bool {
-        matches!(self.handle, Handle::Local(_))
-    }
-
     /// These bytes, if the kernel has all of them at hand. That spares two changes of thread.
     pub(crate) fn read_cached(&self, range: Range<u64>) -> Option<Bytes> {
         match (&self.handle, range) {

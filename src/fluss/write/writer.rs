@@ -187,7 +187,8 @@ impl Writer {
         Ok(self
             .connection
             .on_leader(table, bucket, |leader| async move { leader.call(request).await })
-            .await?
+            .await
+            .map_err(|e| e.context(format_args!("{} bucket {}", table.name, bucket.index)))?
             .writer_id)
     }
 
