@@ -125,8 +125,16 @@ pub(super) fn parse(mut tokens: Vec<TokenWithSpan>, config: &ConfigOptions) -> R
 /// Refuses what would overflow the stack. DataFusion's own limit does not count nested types,
 /// `EXPLAIN`s and `INTERVAL`s, nor chains of operators.
 fn check_depth(tokens: &[TokenWithSpan], limit: usize) -> Result<()> {
-    // The length so far of the expression around each open bracket, and of the innermost.
-    let (mut outer, mut length) = (Vec::new(), 0_usize);
+    /// A bracket or a `CASE` that is open, or the statement itself.
+    #[derive(Default)]
+    struct Level {
+        is_case: bool,
+        /// The length so far of its current expression, and that of its longest.
+        length: usize,
+        longest: usize,
+    }
+    let (mut outer, mut level) = (Vec::new(), Level::default());
+    let mut brackets = 0_usize;
     let (mut angles, mut repeats, mut explains, mut sets) = (0_usize, 0_usize, 0_usize, 0_usize);
     let mut previous = Keyword::NoKeyword;
     for TokenWithSpan { token, .. } in tokens {
@@ -135,15 +143,22 @@ fn check_depth(tokens: &[TokenWithSpan], limit: usize) -> Result<()> {
             Token::Word(word) => word.keyword,
             _ => Keyword::NoKeyword,
         };
-        length += 1;
+        level.length += 1;
+        level.longest = level.longest.max(level.length);
         match (token, keyword) {
-            (Token::LParen | Token::LBracket | Token::LBrace, _) => {
-                outer.push(std::mem::take(&mut length))
+            (Token::LParen | Token::LBracket | Token::LBrace, _) | (_, Keyword::CASE) => {
+                let is_case = keyword == Keyword::CASE;
+                brackets += usize::from(!is_case);
+                outer.push(std::mem::replace(&mut level, Level { is_case, ..Level::default() }));
             }
-            (Token::RParen | Token::RBracket | Token::RBrace, _) => {
-                length = outer.pop().unwrap_or(length)
+            (_, Keyword::END) if !level.is_case => {}
+            (Token::RParen | Token::RBracket | Token::RBrace, _) | (_, Keyword::END) => {
+                brackets = brackets.saturating_sub(usize::from(keyword != Keyword::END));
+                let inner = std::mem::replace(&mut level, outer.pop().unwrap_or_default());
+                // What follows can stand on top of the deepest tree inside.
+                level.length = level.length.max(inner.longest) + 1;
             }
-            (Token::Comma, _) | (_, Keyword::WHEN | Keyword::SELECT) => length = 0,
+            (Token::Comma, _) | (_, Keyword::WHEN | Keyword::SELECT) => level.length = 0,
             (Token::Lt, _)
                 if matches!(previous, Keyword::ARRAY | Keyword::STRUCT | Keyword::MAP) =>
             {
@@ -152,7 +167,9 @@ fn check_depth(tokens: &[TokenWithSpan], limit: usize) -> Result<()> {
             (Token::Gt, _) => angles = angles.saturating_sub(1),
             (Token::ShiftRight, _) => angles = angles.saturating_sub(2),
             (_, Keyword::EXPLAIN) => explains += 1,
-            (_, Keyword::UNION | Keyword::EXCEPT | Keyword::INTERSECT) => sets += 1,
+            (_, Keyword::UNION | Keyword::EXCEPT | Keyword::INTERSECT | Keyword::MINUS) => {
+                sets += 1
+            }
             _ => {}
         }
         repeats = match (token, keyword) {
@@ -161,13 +178,13 @@ fn check_depth(tokens: &[TokenWithSpan], limit: usize) -> Result<()> {
             _ => 0,
         };
         previous = keyword;
-        if outer.len().max(angles).max(repeats).max(explains) > limit {
+        if brackets.max(angles).max(repeats).max(explains) > limit {
             return Err(Error::invalid(format!(
                 "the statement nests more than {limit} deep: simplify it, or raise \
                  datafusion.sql_parser.recursion_limit"
             )));
         }
-        if length > MAX_EXPRESSION_TOKENS || sets > MAX_SET_OPERATIONS {
+        if level.length > MAX_EXPRESSION_TOKENS || sets > MAX_SET_OPERATIONS {
             return Err(Error::invalid(format!(
                 "the statement chains more than {MAX_EXPRESSION_TOKENS} words and signs in one \
                  expression, or {MAX_SET_OPERATIONS} set operations: use IN (...) or VALUES"
@@ -312,6 +329,9 @@ mod tests {
             ("CREATE TABLE t (a ", "ROW<a ", 2_000, "nest"),
             ("CREATE TABLE t AS SELECT 1::", "STRUCT<a ", 2_000, "nest"),
             ("SELECT 1", "+1", MAX_EXPRESSION_TOKENS, "chains"),
+            ("SELECT 1", "+CASE WHEN true THEN 1 END", MAX_EXPRESSION_TOKENS, "chains"),
+            ("SELECT (((1", &format!("{})", "+1".repeat(MAX_EXPRESSION_TOKENS / 4)), 3, "chains"),
+            ("SELECT 1", " MINUS SELECT 1", MAX_SET_OPERATIONS + 1, "chains"),
             ("SELECT 1", " UNION SELECT 1,2", MAX_SET_OPERATIONS + 1, "chains"),
         ] {
             let message =

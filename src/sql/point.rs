@@ -18,7 +18,7 @@ use datafusion::sql::sqlparser::ast::{
 use parking_lot::Mutex;
 
 use super::parse::{Parsed, parse, tokenize};
-use super::planning::resolve;
+use super::planning::{fluss_name, resolve};
 use super::{FLUSS, FlussSession, Output};
 use crate::error::Result;
 use crate::fluss::DEFINITION_LIFE;
@@ -110,8 +110,9 @@ impl Point {
         let [table, unfolded] =
             [folds, false].map(|folds| object_name_to_table_reference(name.clone(), folds).ok());
         let table = resolve(state, table.filter(|table| Some(table) == unfolded.as_ref())?);
-        (is_bare && &*table.catalog == FLUSS && !table.table.contains(['.', '/', '\\', ':', '$']))
-            .then_some(Self { table, columns, equalities })
+        let is_in_fluss = fluss_name(&table)
+            .is_some_and(|name| name.is_valid() && name.database != "information_schema");
+        (is_bare && is_in_fluss).then_some(Self { table, columns, equalities })
     }
 
     /// Starts the query, if its equalities are just the table's key, or a prefix of it.
