@@ -11,6 +11,7 @@ mod command;
 mod copy;
 mod cursor;
 mod ddl;
+mod depth;
 mod grammar;
 mod load;
 mod output;

@@ -6,20 +6,16 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::sql::parser::{CopyToSource, DFParserBuilder, Statement as Ast};
 use datafusion::sql::sqlparser::ast::{Ident, ObjectName, TableFactor, Visit, Visitor};
 use datafusion::sql::sqlparser::dialect::{Dialect, dialect_from_str};
-use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 
 use super::command::{Command, CreateTable};
 use super::cursor::{Cursor, is_word};
+use super::depth::check_depth;
 use super::grammar::{self, Recognised};
 use crate::error::{Error, Result};
 
 /// DataFusion allocates by a parameter's number.
 const MAX_PARAMETER: usize = 65_535;
-/// `a + b + ...` is a tree as deep as it is long, and is dropped by recursion.
-const MAX_EXPRESSION_TOKENS: usize = 20_000;
-/// So is `a UNION b UNION ...`.
-const MAX_SET_OPERATIONS: usize = 4_096;
 
 pub(super) enum Parsed {
     Command(Command),
@@ -120,78 +116,6 @@ pub(super) fn parse(mut tokens: Vec<TokenWithSpan>, config: &ConfigOptions) -> R
     let statement =
         statements.pop_front().ok_or_else(|| Error::invalid("expected a query after AS"))?;
     Ok(Parsed::Planned(Box::new(statement), create))
-}
-
-/// Refuses what would overflow the stack. DataFusion's own limit does not count nested types,
-/// `EXPLAIN`s and `INTERVAL`s, nor chains of operators.
-fn check_depth(tokens: &[TokenWithSpan], limit: usize) -> Result<()> {
-    /// A bracket or a `CASE` that is open, or the statement itself.
-    #[derive(Default)]
-    struct Level {
-        is_case: bool,
-        /// The length so far of its current expression, and that of its longest.
-        length: usize,
-        longest: usize,
-    }
-    let (mut outer, mut level) = (Vec::new(), Level::default());
-    let mut brackets = 0_usize;
-    let (mut angles, mut repeats, mut explains, mut sets) = (0_usize, 0_usize, 0_usize, 0_usize);
-    let mut previous = Keyword::NoKeyword;
-    for TokenWithSpan { token, .. } in tokens {
-        let keyword = match token {
-            Token::Whitespace(_) => continue,
-            Token::Word(word) => word.keyword,
-            _ => Keyword::NoKeyword,
-        };
-        level.length += 1;
-        level.longest = level.longest.max(level.length);
-        match (token, keyword) {
-            (Token::LParen | Token::LBracket | Token::LBrace, _) | (_, Keyword::CASE) => {
-                let is_case = keyword == Keyword::CASE;
-                brackets += usize::from(!is_case);
-                outer.push(std::mem::replace(&mut level, Level { is_case, ..Level::default() }));
-            }
-            (_, Keyword::END) if !level.is_case => {}
-            (Token::RParen | Token::RBracket | Token::RBrace, _) | (_, Keyword::END) => {
-                brackets = brackets.saturating_sub(usize::from(keyword != Keyword::END));
-                let inner = std::mem::replace(&mut level, outer.pop().unwrap_or_default());
-                // What follows can stand on top of the deepest tree inside.
-                level.length = level.length.max(inner.longest) + 1;
-            }
-            (Token::Comma, _) | (_, Keyword::WHEN | Keyword::SELECT) => level.length = 0,
-            (Token::Lt, _)
-                if matches!(previous, Keyword::ARRAY | Keyword::STRUCT | Keyword::MAP) =>
-            {
-                angles += 1
-            }
-            (Token::Gt, _) => angles = angles.saturating_sub(1),
-            (Token::ShiftRight, _) => angles = angles.saturating_sub(2),
-            (_, Keyword::EXPLAIN) => explains += 1,
-            (_, Keyword::UNION | Keyword::EXCEPT | Keyword::INTERSECT | Keyword::MINUS) => {
-                sets += 1
-            }
-            _ => {}
-        }
-        repeats = match (token, keyword) {
-            (Token::LBracket, _) | (_, Keyword::INTERVAL) => repeats + 1,
-            (Token::RBracket | Token::Number(..), _) => repeats,
-            _ => 0,
-        };
-        previous = keyword;
-        if brackets.max(angles).max(repeats).max(explains) > limit {
-            return Err(Error::invalid(format!(
-                "the statement nests more than {limit} deep: simplify it, or raise \
-                 datafusion.sql_parser.recursion_limit"
-            )));
-        }
-        if level.length > MAX_EXPRESSION_TOKENS || sets > MAX_SET_OPERATIONS {
-            return Err(Error::invalid(format!(
-                "the statement chains more than {MAX_EXPRESSION_TOKENS} words and signs in one \
-                 expression, or {MAX_SET_OPERATIONS} set operations: use IN (...) or VALUES"
-            )));
-        }
-    }
-    Ok(())
 }
 
 /// Whether this is `CREATE EXTERNAL TABLE ... STORED AS FLUSS` with no `LOCATION` clause.
@@ -316,28 +240,5 @@ mod tests {
                 }
             }
         }
-    }
-
-    #[test]
-    fn deep_nesting_and_endless_chains_are_refused() {
-        for (start, piece, times, reason) in [
-            ("", "EXPLAIN ", 2_000, "nest"),
-            ("SELECT ", "(", 2_000, "nest"),
-            ("SELECT ", "INTERVAL ", 2_000, "nest"),
-            ("SELECT 1::", "ARRAY<", 2_000, "nest"),
-            ("SELECT 1::INT", "[]", 2_000, "nest"),
-            ("CREATE TABLE t (a ", "ROW<a ", 2_000, "nest"),
-            ("CREATE TABLE t AS SELECT 1::", "STRUCT<a ", 2_000, "nest"),
-            ("SELECT 1", "+1", MAX_EXPRESSION_TOKENS, "chains"),
-            ("SELECT 1", "+CASE WHEN true THEN 1 END", MAX_EXPRESSION_TOKENS, "chains"),
-            ("SELECT (((1", &format!("{})", "+1".repeat(MAX_EXPRESSION_TOKENS / 4)), 3, "chains"),
-            ("SELECT 1", " MINUS SELECT 1", MAX_SET_OPERATIONS + 1, "chains"),
-            ("SELECT 1", " UNION SELECT 1,2", MAX_SET_OPERATIONS + 1, "chains"),
-        ] {
-            let message =
-                read(&format!("{start}{}", piece.repeat(times))).err().unwrap().to_string();
-            assert!(message.contains(reason), "{piece}: {message}");
-        }
-        assert!(read(&format!("SELECT 1{}", ", [1]::ARRAY<INT>".repeat(100))).is_ok());
     }
 }
