@@ -393,8 +393,10 @@ async fn added_source_column_does_not_stop_a_job() {
     db.run(&format!("{SOURCE}; CREATE TABLE dst LIKE src")).await;
     let job = Job::new(&db, &text("STREAMING", "", TO_DST));
     let mut run = job.start(&[]).await;
-    db.run_since(0, 9, "ALTER TABLE src ADD COLUMN extra STRING").await;
-    db.run("INSERT INTO src (id, k) VALUES (1, 1)").await;
+    if !db.run_since(0, 9, "ALTER TABLE src ADD COLUMN extra STRING").await {
+        return;
+    }
+    db.run("INSERT INTO src VALUES (1, 1, 'a')").await;
     db.until("SELECT count(*) = 1 FROM dst").await;
     run.terminate().await;
 

@@ -77,7 +77,12 @@ pub fn supported<'a>(
 /// The cluster of all tests that disturb no server. It snapshots and tiers within seconds.
 pub fn cluster() -> &'static LocalCluster {
     static CLUSTER: LazyLock<Result<LocalCluster, Error>> = LazyLock::new(|| {
-        cluster_builder()
+        let mut builder = cluster_builder();
+        if !since(0, 9) {
+            // Without leases, a snapshot would be gone a second after it was listed.
+            builder = builder.config("kv.snapshot.num-retained", "3");
+        }
+        builder
             .config("kv.snapshot.interval", "1s")
             .config("log.segment.file-size", "32kb")
             .config("remote.log.task-interval-duration", "1s")
