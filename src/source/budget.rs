@@ -130,29 +130,7 @@ mod tests {
     use futures::FutureExt;
 
     use super::*;
-
-    #[derive(Debug)]
-    struct Unlimited;
-
-    impl Memory for Unlimited {
-        fn reserve(&self) -> Box<dyn Reservation> {
-            Box::new(Self)
-        }
-
-        fn limit(&self) -> Option<usize> {
-            None
-        }
-
-        fn used(&self) -> usize {
-            0
-        }
-    }
-
-    impl Reservation for Unlimited {
-        fn resize(&self, _: usize) -> Result<()> {
-            Ok(())
-        }
-    }
+    use crate::source::Unlimited;
 
     #[tokio::test]
     async fn prefetch_stops_at_the_limit_and_resumes_after_a_release() {

@@ -26,6 +26,33 @@ pub(crate) trait Reservation: Debug + Send + Sync {
     fn resize(&self, bytes: usize) -> Result<()>;
 }
 
+/// A pool that refuses nothing.
+#[cfg(test)]
+#[derive(Debug)]
+pub(crate) struct Unlimited;
+
+#[cfg(test)]
+impl Memory for Unlimited {
+    fn reserve(&self) -> Box<dyn Reservation> {
+        Box::new(Self)
+    }
+
+    fn limit(&self) -> Option<usize> {
+        None
+    }
+
+    fn used(&self) -> usize {
+        0
+    }
+}
+
+#[cfg(test)]
+impl Reservation for Unlimited {
+    fn resize(&self, _: usize) -> Result<()> {
+        Ok(())
+    }
+}
+
 /// What a reader counts.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Counter {

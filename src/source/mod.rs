@@ -27,6 +27,8 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 
 pub(crate) use self::budget::{Budget, Permit};
+#[cfg(test)]
+pub(crate) use self::context::Unlimited;
 pub(crate) use self::context::{
     Bounds, Counter, Memory, Metrics, Predicate, Reservation, ScanContext,
 };

@@ -241,30 +241,7 @@ mod tests {
     use crate::fluss::log::batch::split;
     use crate::fluss::log::batch::tests::{body, sealed};
     use crate::fluss::table_info::TableInfo;
-    use crate::source::{Budget, Memory, Reservation};
-
-    #[derive(Debug)]
-    struct Unlimited;
-
-    impl Memory for Unlimited {
-        fn reserve(&self) -> Box<dyn Reservation> {
-            Box::new(Self)
-        }
-
-        fn limit(&self) -> Option<usize> {
-            None
-        }
-
-        fn used(&self) -> usize {
-            0
-        }
-    }
-
-    impl Reservation for Unlimited {
-        fn resize(&self, _: usize) -> Result<()> {
-            Ok(())
-        }
-    }
+    use crate::source::{Budget, Unlimited};
 
     fn schemas(format: &str) -> Arc<Schemas> {
         let json = br#"{"bucket_count":1,"schema":{"columns":[
