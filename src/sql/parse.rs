@@ -219,6 +219,19 @@ mod tests {
     }
 
     #[test]
+    fn deep_types_are_refused_in_both_grammars() {
+        for (start, piece) in [
+            ("SELECT 1::", "ARRAY<"),
+            ("CREATE TABLE t (a ", "ROW<a "),
+            ("CREATE TABLE t AS SELECT 1::", "STRUCT<a "),
+        ] {
+            let message =
+                read(&format!("{start}{}", piece.repeat(2_000))).err().unwrap().to_string();
+            assert!(message.contains("nest"), "{piece}: {message}");
+        }
+    }
+
+    #[test]
     fn damaged_statement_is_refused_or_parsed() {
         for valid in [
             "CREATE TABLE IF NOT EXISTS db.t (a INT NOT NULL COMMENT 'é', b MAP<STRING, ARRAY<DECIMAL(9, 2)>>, \
