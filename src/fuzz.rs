@@ -1,7 +1,11 @@
 //! Seeded damage to valid input, for the tests of parsers.
 
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
+use tokio::io::{AsyncRead, ReadBuf};
 
 /// Lengths that tend to break things: of 32 bits in either byte order, and as varints.
 const LENGTHS: [&[u8]; 6] = [
@@ -69,4 +73,18 @@ fn mutants<T: Clone>(
         }
     }
     all
+}
+
+/// Bytes to read, and the most room that was made for them.
+pub(crate) struct Peer<'a>(pub(crate) &'a [u8], pub(crate) usize);
+
+impl AsyncRead for Peer<'_> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        room: &mut ReadBuf<'_>,
+    ) -> Poll<std::io::Result<()>> {
+        self.1 = self.1.max(room.remaining());
+        Pin::new(&mut self.0).poll_read(cx, room)
+    }
 }

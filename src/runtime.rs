@@ -11,6 +11,8 @@ use std::sync::LazyLock;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use bytes::Bytes;
+use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::runtime::{Builder, Handle, Runtime, RuntimeFlavor};
 use tokio::task::JoinHandle;
 
@@ -127,6 +129,23 @@ pub(crate) fn block_on<T: Send + 'static>(
     let (send, receive) = std::sync::mpsc::sync_channel(1);
     let _task = spawn(async move { Ok(send.send(work.await).is_ok()) });
     receive.recv().map_err(|_| Error::other("a background task ended early"))?
+}
+
+/// Reads the `length` bytes that a peer has announced. Beyond `trusted`, the buffer grows only as
+/// bytes really arrive.
+pub(crate) async fn read_announced(
+    reader: &mut (impl AsyncRead + Unpin),
+    length: usize,
+    trusted: usize,
+) -> std::io::Result<Bytes> {
+    let mut bytes = Vec::with_capacity(length.min(trusted));
+    let mut body = reader.take(length as u64);
+    while bytes.len() < length {
+        if body.read_buf(&mut bytes).await? == 0 {
+            return Err(std::io::ErrorKind::UnexpectedEof.into());
+        }
+    }
+    Ok(bytes.into())
 }
 
 /// Pauses between attempts that grow up to a second, until a deadline.

@@ -51,7 +51,7 @@ impl FlussSource {
                 if wanted { &mut ids.wanted } else { &mut ids.pruned }.push(id);
             }
         }
-        if self.spec().shape == Shape::Current && table.is_partitioned() && has_lake(table) {
+        if self.spec().shape == Shape::Current && table.is_partitioned() && table.has_lake() {
             self.check_lake(table, partitions.iter().flatten().map(|p| p.id).collect()).await?;
         }
         Ok(ids)
@@ -186,7 +186,7 @@ impl FlussSource {
                     )));
                 }
             },
-            StartCursor::Full if earliest > 0 && has_lake(table) => {
+            StartCursor::Full if earliest > 0 && table.has_lake() => {
                 return Err(only_in_lake(table, "its older rows"));
             }
             StartCursor::Earliest | StartCursor::Full => Position::Earliest(earliest),
@@ -271,7 +271,7 @@ impl FlussSource {
         // Offsets are rows only in a log table, and only if a scan would really find them all.
         let certain = |split: &Split| matches!(split.position, Position::Earliest(_));
         if offsets == 0
-            || !(table.has_primary_key() || has_lake(table)) && splits.iter().all(certain)
+            || !(table.has_primary_key() || table.has_lake()) && splits.iter().all(certain)
         {
             return RowCount::Exact(offsets);
         }
@@ -297,16 +297,6 @@ impl FlussSource {
             false => RowCount::About(rows),
         }
     }
-}
-
-impl TableInfo {
-    pub(crate) fn may_have_partitions_in_lake(&self) -> bool {
-        self.is_partitioned() && has_lake(self)
-    }
-}
-
-fn has_lake(table: &TableInfo) -> bool {
-    table.definition.has_property("table.datalake.enabled", "true")
 }
 
 fn only_in_lake(table: &TableInfo, what: &str) -> Error {

@@ -45,11 +45,7 @@ impl FlussConnection {
     /// Fails unless the cluster meets all of `needs`.
     pub(super) async fn require(&self, needs: Vec<Need>) -> Result<()> {
         let Some((needed, feature)) = needs.into_iter().max() else { return Ok(()) };
-        let hello = ApiVersions {
-            software: self.options().client_id.clone(),
-            version: env!("CARGO_PKG_VERSION").to_owned(),
-        };
-        let calls = self.command(&hello).await?.apis;
+        let calls = self.command(&ApiVersions::of(self.options())).await?.apis;
         let actual = FIRST_CALLS
             .into_iter()
             .find(|(key, _)| calls.iter().any(|call| call.key == i32::from(*key)))

@@ -120,6 +120,14 @@ impl TableInfo {
         !self.partition_key.is_empty()
     }
 
+    pub(super) fn has_lake(&self) -> bool {
+        self.definition.has_property("table.datalake.enabled", "true")
+    }
+
+    pub(crate) fn may_have_partitions_in_lake(&self) -> bool {
+        self.is_partitioned() && self.has_lake()
+    }
+
     /// The primary key without the partition key: what tells rows apart within a bucket.
     pub(crate) fn stored_key(&self) -> Vec<usize> {
         self.primary_key

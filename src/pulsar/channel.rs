@@ -181,14 +181,7 @@ async fn read(input: &mut (impl AsyncRead + Unpin)) -> Result<(Option<Command>, 
     if size > MAX_BYTES {
         return Err(unexpected());
     }
-    let mut frame = Vec::with_capacity(size.min(TRUSTED_BYTES));
-    let mut body = input.take(size as u64);
-    while frame.len() < size {
-        if body.read_buf(&mut frame).await.map_err(lost)? == 0 {
-            return Err(lost(io::ErrorKind::UnexpectedEof.into()));
-        }
-    }
-    let mut frame = Bytes::from(frame);
+    let mut frame = runtime::read_announced(input, size, TRUSTED_BYTES).await.map_err(lost)?;
     let command = sized(&mut frame).ok_or_else(unexpected)?;
     Ok((Command::decode(&command).map_err(|_| unexpected())?, frame))
 }
@@ -242,28 +235,11 @@ async fn receive(
 
 #[cfg(test)]
 mod tests {
-    use std::pin::Pin;
-    use std::task::{Context, Poll};
-
     use rand::rngs::StdRng;
     use rand::{Rng, SeedableRng};
-    use tokio::io::ReadBuf;
 
     use super::*;
-
-    /// Bytes to read, and the most room that was made for them.
-    struct Peer<'a>(&'a [u8], usize);
-
-    impl AsyncRead for Peer<'_> {
-        fn poll_read(
-            mut self: Pin<&mut Self>,
-            cx: &mut Context<'_>,
-            room: &mut ReadBuf<'_>,
-        ) -> Poll<std::io::Result<()>> {
-            self.1 = self.1.max(room.remaining());
-            Pin::new(&mut self.0).poll_read(cx, room)
-        }
-    }
+    use crate::fuzz::Peer;
 
     #[tokio::test]
     async fn claimed_length_gets_no_more_room_than_is_trusted() {

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! text ─ parse ─┬─ Flink's DDL (grammar) ──────────────────── ddl, show ─┬─ Output
-//!               ├─ a point query ─────────────────────────────── point ─┤
+//!               ├─ a point query ──────────────────────────────── point ─┤
 //!               └─ the rest ─ planning (access) ─ Statement ─ DataFusion ─┘
 //! ```
 

@@ -1,13 +1,12 @@
 //! Seeded changes under every merge engine, made in turn by Java and by SQL, and read by both.
 
 use std::collections::BTreeMap;
-use std::env;
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use serde_json::{Value, json};
 
-use crate::support::{Db, sorted};
+use crate::support::{Db, since, sorted};
 
 const PARTS: [&str; 2] = ["a", "b"];
 
@@ -113,8 +112,7 @@ async fn agrees_with_java(db: &Db, engine: &str, partitioned: bool, seed: u64) {
 #[tokio::test]
 async fn random_changes_under_every_merge_engine_agree_with_java() {
     let mut engines = vec!["default", "first_row", "versioned"];
-    let version = env::var("FLUSS_VERSION").unwrap_or_default();
-    if !version.starts_with("0.7") && !version.starts_with("0.8") {
+    if since(0, 9) {
         engines.push("aggregation");
     }
     let db = Db::new().await;

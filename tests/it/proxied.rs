@@ -3,13 +3,13 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 
+use datafusion_fluss::FlussConnection;
 use datafusion_fluss::local::{LocalCluster, LocalClusterBuilder, Server};
-use datafusion_fluss::{FlussConnection, FlussSession};
 use prost::Message;
 use tokio::sync::{Mutex, MutexGuard};
 
 use crate::support::proxy::{Answer, Proxy};
-use crate::support::{Db, cluster_builder, connect, files_below, free_ports};
+use crate::support::{Db, brisk_builder, files_below, free_ports};
 
 pub const NO_CACHE: (&str, &str) = ("client.scanner.cache.memory-size", "0");
 
@@ -64,13 +64,8 @@ impl Proxied {
 
     /// A cluster that tests take turns on. It snapshots and tiers within seconds.
     pub async fn shared() -> MutexGuard<'static, Self> {
-        static SHARED: LazyLock<Mutex<Proxied>> = LazyLock::new(|| {
-            let builder = cluster_builder()
-                .config("kv.snapshot.interval", "1s")
-                .config("log.segment.file-size", "32kb")
-                .config("remote.log.task-interval-duration", "1s");
-            Mutex::new(Proxied::start(builder, 1))
-        });
+        static SHARED: LazyLock<Mutex<Proxied>> =
+            LazyLock::new(|| Mutex::new(Proxied::start(brisk_builder(), 1)));
         let shared = SHARED.lock().await;
         shared.rewrite(|_| {});
         shared
@@ -78,13 +73,7 @@ impl Proxied {
 
     /// A new database, reached with these client options.
     pub async fn db(&self, options: &[(&str, &str)]) -> Db {
-        static NEXT: AtomicUsize = AtomicUsize::new(0);
-        let name = format!("db{:04}", NEXT.fetch_add(1, Ordering::Relaxed));
-        let connection = connect(&self.coordinator.address(), options);
-        let session = FlussSession::new(connection.clone()).unwrap();
-        let db = Db { name, connection, session };
-        db.run(&format!("CREATE DATABASE {0}; USE {0}", db.name)).await;
-        db
+        Db::at(&self.coordinator.address(), options).await
     }
 
     fn proxies(&self) -> impl Iterator<Item = &Proxy> {

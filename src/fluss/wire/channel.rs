@@ -83,6 +83,13 @@ impl Drop for Waiting<'_> {
     }
 }
 
+impl ApiVersions {
+    /// How a client with these options introduces itself.
+    pub(crate) fn of(options: &ClientOptions) -> Self {
+        Self { software: options.client_id.clone(), version: env!("CARGO_PKG_VERSION").to_owned() }
+    }
+}
+
 impl Channel {
     /// Connects, learns the server's versions and authenticates. The caller sets the deadline.
     pub(super) async fn open(
@@ -105,10 +112,7 @@ impl Channel {
         let versions = HashMap::from([(ApiVersions::KEY, 0)]);
         let mut channel = Self { outgoing, calls, versions, _socket };
 
-        let hello = ApiVersions {
-            software: options.client_id.clone(),
-            version: env!("CARGO_PKG_VERSION").to_owned(),
-        };
+        let hello = ApiVersions::of(options);
         let apis = channel.call(&hello, options.connect_timeout).await?.apis;
         channel.versions.extend(
             apis.iter().filter_map(|api| {
@@ -230,14 +234,7 @@ async fn read_frame(reader: &mut (impl AsyncRead + Unpin), limit: usize) -> Resu
     if length > limit {
         return Err(not_fluss());
     }
-    let mut frame = Vec::with_capacity(length.min(TRUSTED_BYTES));
-    let mut body = reader.take(length as u64);
-    while frame.len() < length {
-        if body.read_buf(&mut frame).await.map_err(lost)? == 0 {
-            return Err(lost(std::io::ErrorKind::UnexpectedEof.into()));
-        }
-    }
-    Ok(frame.into())
+    runtime::read_announced(reader, length, TRUSTED_BYTES).await.map_err(lost)
 }
 
 /// The id of the request that `frame` answers, and the answer.
@@ -257,32 +254,15 @@ fn parse_response(mut frame: Bytes) -> Result<(i32, Result<Bytes>)> {
 
 #[cfg(test)]
 mod tests {
-    use std::pin::Pin;
-    use std::task::{Context, Poll};
-
     use rand::rngs::StdRng;
     use rand::{Rng, SeedableRng};
-    use tokio::io::ReadBuf;
 
     use super::*;
     use crate::fluss::wire::messages::{
         FetchLogResponse, GetLatestSnapshotsResponse, ListOffsetsResponse, LookupResponse,
         MetadataResponse, ScanKvResponse,
     };
-
-    /// Bytes to read, and the most room that was made for them.
-    struct Peer<'a>(&'a [u8], usize);
-
-    impl AsyncRead for Peer<'_> {
-        fn poll_read(
-            mut self: Pin<&mut Self>,
-            cx: &mut Context<'_>,
-            room: &mut ReadBuf<'_>,
-        ) -> Poll<std::io::Result<()>> {
-            self.1 = self.1.max(room.remaining());
-            Pin::new(&mut self.0).poll_read(cx, room)
-        }
-    }
+    use crate::fuzz::Peer;
 
     fn framed(body: &[u8]) -> Vec<u8> {
         [&(body.len() as u32).to_be_bytes()[..], body].concat()

@@ -74,19 +74,23 @@ pub fn supported<'a>(
     properties.into_iter().filter(|(_, value)| is_old(value) || since(0, 9)).collect()
 }
 
-/// The cluster of all tests that disturb no server. It snapshots and tiers within seconds.
+/// A cluster that snapshots and tiers within seconds.
+pub fn brisk_builder() -> LocalClusterBuilder {
+    cluster_builder()
+        .config("kv.snapshot.interval", "1s")
+        .config("log.segment.file-size", "32kb")
+        .config("remote.log.task-interval-duration", "1s")
+}
+
+/// The cluster of all tests that disturb no server.
 pub fn cluster() -> &'static LocalCluster {
     static CLUSTER: LazyLock<Result<LocalCluster, Error>> = LazyLock::new(|| {
-        let mut builder = cluster_builder();
+        let mut builder = brisk_builder();
         if !since(0, 9) {
             // Without leases, a snapshot would be gone a second after it was listed.
             builder = builder.config("kv.snapshot.num-retained", "3");
         }
-        builder
-            .config("kv.snapshot.interval", "1s")
-            .config("log.segment.file-size", "32kb")
-            .config("remote.log.task-interval-duration", "1s")
-            .start()
+        builder.start()
     });
     CLUSTER.as_ref().unwrap_or_else(|error| panic!("the shared cluster: {error}"))
 }
@@ -127,9 +131,14 @@ impl Db {
 
     /// A new database on `cluster`, reached with these client options.
     pub async fn on(cluster: &LocalCluster, options: &[(&str, &str)]) -> Self {
+        Self::at(&cluster.bootstrap_servers(), options).await
+    }
+
+    /// The same, on the cluster that answers at `bootstrap`.
+    pub async fn at(bootstrap: &str, options: &[(&str, &str)]) -> Self {
         static NEXT: AtomicUsize = AtomicUsize::new(0);
         let name = format!("db{:04}", NEXT.fetch_add(1, Ordering::Relaxed));
-        let connection = connect(&cluster.bootstrap_servers(), options);
+        let connection = connect(bootstrap, options);
         let session = FlussSession::new(connection.clone()).unwrap();
         let db = Self { name, connection, session };
         db.run(&format!("CREATE DATABASE {0}; USE {0}", db.name)).await;

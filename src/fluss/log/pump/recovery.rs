@@ -22,7 +22,7 @@ impl Pump {
                 "the log ends at {watermark}, though it had reached {}",
                 self.watermark
             ))
-        } else if self.fetcher.table().definition.has_property("table.datalake.enabled", "true") {
+        } else if self.fetcher.table().has_lake() {
             Error::unsupported(format!(
                 "the rows from offset {offset} on live only in the table's lake, which cannot be read \
                  here. Query the lake itself, or use fluss_scan with a later start."
