@@ -1,6 +1,11 @@
 //! `fluss-sql demo`: a cluster, sample tables, a few queries and then the shell.
 
 use std::io::{IsTerminal, stdin, stdout};
+use std::time::{Duration, Instant};
+
+use fluss_client::format::TableName;
+use fluss_core::error::{Error, Result};
+use fluss_core::runtime;
 
 use crate::args::Global;
 use crate::console::Flow;
@@ -55,6 +60,36 @@ const TOUR: [(&str, &str); 3] = [
     ),
 ];
 
+/// A table that is tiered. Its older partition is then dropped from Fluss, as an expiry would do.
+const SALES: [&str; 2] = [
+    "CREATE TABLE shop.sales (sale_id BIGINT NOT NULL, amount DECIMAL(10, 2), year STRING NOT NULL, \
+     PRIMARY KEY (sale_id, year) NOT ENFORCED) PARTITIONED BY (year) WITH ('bucket.num' = '2', \
+     'table.datalake.enabled' = 'true', 'table.datalake.freshness' = '5s')",
+    "INSERT INTO shop.sales SELECT value, value % 90 + 10, \
+     CASE WHEN value <= 600 THEN '2025' ELSE '2026' END FROM generate_series(1, 1000)",
+];
+const SALES_ROWS: u64 = 1000;
+const LATER_SALES: [&str; 2] = [
+    "ALTER TABLE shop.sales DROP PARTITION (year = '2025')",
+    "INSERT INTO shop.sales VALUES (1001, 500.00, '2026'), (1002, 250.00, '2026')",
+];
+const TIERING_LIMIT: Duration = Duration::from_secs(120);
+
+const LAKE_TOUR: [(&str, &str); 3] = [
+    (
+        "Fluss holds only the recent partitions of shop.sales.",
+        "SELECT partition FROM shop.sales$partitions;",
+    ),
+    (
+        "Its lake has the history, up to a few seconds ago.",
+        "SELECT year, count(*), sum(amount) FROM shop.sales$lake GROUP BY year ORDER BY year;",
+    ),
+    (
+        "The table is both: the history and the last second.",
+        "SELECT year, count(*), sum(amount) FROM shop.sales GROUP BY year ORDER BY year;",
+    ),
+];
+
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
@@ -78,7 +113,7 @@ pub(crate) async fn run(args: &Args, shell_args: &shell::Args, global: &Global) 
     }
 
     let mut shell = Shell::new(shell_args, global, options)?;
-    let outcome = show(&mut shell, shell_args).await;
+    let outcome = show(&mut shell, shell_args, args.place.lake.is_some()).await;
     shell.connection().close().await;
     if let Some(farewell) = farewell {
         console::note(format_args!("\n{farewell}"));
@@ -86,9 +121,12 @@ pub(crate) async fn run(args: &Args, shell_args: &shell::Args, global: &Global) 
     outcome
 }
 
-async fn show(shell: &mut Shell, shell_args: &shell::Args) -> Flow {
+async fn show(shell: &mut Shell, shell_args: &shell::Args, has_lake: bool) -> Flow {
     load(shell).await?;
-    for (lesson, sql) in TOUR {
+    if has_lake {
+        load_sales(shell).await?;
+    }
+    for (lesson, sql) in TOUR.into_iter().chain(LAKE_TOUR.into_iter().filter(|_| has_lake)) {
         shell.note(format!("\n-- {lesson}\n{sql}"));
         shell.run_text(sql).await?;
     }
@@ -114,6 +152,35 @@ async fn load(shell: &mut Shell) -> Flow {
         for sql in rows {
             shell.run_statement(sql, false).await?;
         }
+    }
+    Ok(())
+}
+
+async fn load_sales(shell: &mut Shell) -> Flow {
+    if shell.connection().client().tables("shop").await?.iter().any(|table| table == "sales") {
+        return Ok(());
+    }
+    shell.note("Creating shop.sales, and waiting for the tiering job to copy it into the lake");
+    for sql in SALES {
+        shell.run_statement(sql, false).await?;
+    }
+    await_tiering(shell).await?;
+    for sql in LATER_SALES {
+        shell.run_statement(sql, false).await?;
+    }
+    Ok(())
+}
+
+async fn await_tiering(shell: &Shell) -> Result<()> {
+    let (client, began) = (shell.connection().client(), Instant::now());
+    let table = client.table(&TableName::new("shop", "sales")).await?;
+    while client.tiered(&table).await?.map_or(0, |tiered| tiered.offsets()) < SALES_ROWS {
+        if began.elapsed() > TIERING_LIMIT {
+            return Err(Error::unavailable(format!(
+                "shop.sales was not tiered within {TIERING_LIMIT:?}. See the tiering job's log."
+            )));
+        }
+        runtime::sleep(Duration::from_millis(200)).await;
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use fluss_core::error::{Error, Result};
-use fluss_local::LocalCluster;
+use fluss_local::{LakeFormat, LocalCluster};
 
 use crate::args::Global;
 use crate::console;
@@ -40,6 +40,10 @@ pub(crate) struct Place {
     /// Its port on 127.0.0.1, or 0 for any that is free [default: 9123]
     #[arg(long, global = true)]
     port: Option<u16>,
+
+    /// Give it a lake, and run Fluss's tiering job: paimon or iceberg
+    #[arg(long, global = true, value_name = "FORMAT")]
+    pub(crate) lake: Option<LakeFormat>,
 }
 
 impl Place {
@@ -55,6 +59,9 @@ impl Place {
         // A cluster that runs keeps its port.
         if let Some(port) = self.port.or((!alive).then_some(DEFAULT_PORT)) {
             builder = builder.port(port);
+        }
+        if let Some(format) = self.lake {
+            builder = builder.lake(format);
         }
         if !quiet {
             builder = builder.progress(|step| console::note(format_args!("{step} …")));
@@ -100,7 +107,9 @@ pub(crate) fn run(args: &Args, global: &Global) -> Flow {
             for status in cluster.iter().flat_map(LocalCluster::status) {
                 let state = status.pid.map_or("down".to_owned(), |pid| format!("up, pid {pid}"));
                 let server = status.server.to_string();
-                console::print(format!("{server:<16} 127.0.0.1:{:<6} {state}\n", status.port))?;
+                let address = Some(status.port).filter(|port| *port != 0);
+                let address = address.map(|port| format!("127.0.0.1:{port}")).unwrap_or_default();
+                console::print(format!("{server:<16} {address:<16} {state}\n"))?;
             }
             if !cluster.as_ref().is_some_and(LocalCluster::is_running) {
                 let state = if cluster.is_some() { "partly down" } else { "down" };

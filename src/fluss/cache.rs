@@ -33,9 +33,19 @@ pub(crate) struct Key {
     pub(crate) epoch: u64,
     pub(crate) created: i64,
     pub(crate) bucket: Bucket,
-    /// For current rows, which are numbered from 0: their snapshot and log range. Otherwise the
-    /// rows are a log table's, numbered by their offsets.
-    pub(crate) current: Option<(Option<i64>, i64, i64)>,
+    pub(crate) sequence: Sequence,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Sequence {
+    /// A log table's rows, numbered by their offsets. All others are numbered from 0.
+    Log,
+    /// The current rows of a snapshot and a range of the log.
+    Current { snapshot: Option<i64>, log: (i64, i64) },
+    /// One of `of` shares of a lake's snapshot.
+    Lake { snapshot: i64, of: i32 },
+    /// The numbers of the rows in such a share that a range of the log hides.
+    Hidden { snapshot: i64, of: i32, log: (i64, i64) },
 }
 
 #[derive(Debug)]

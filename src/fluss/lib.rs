@@ -19,5 +19,7 @@ pub mod read;
 mod wire;
 pub mod write;
 
+pub use fluss_lake::Lake;
+
 pub use self::connection::FlussConnection;
 pub use self::options::{ClientOptions, unknown_option};

@@ -9,6 +9,8 @@ use fluss_core::options::{
 };
 
 const PASSWORD_VARIABLE: &str = "FLUSS_PASSWORD";
+const FILE_PREFIX: &str = "client.fs.";
+const LAKE_PREFIX: &str = "client.lake.";
 
 /// How to reach a Fluss cluster, and how to read and write it.
 ///
@@ -43,6 +45,16 @@ pub struct ClientOptions {
     username: Option<String>,
     password: Option<Secret<String>>,
     pub(crate) file_system: Secret<BTreeMap<String, String>>,
+    pub(crate) lake: Secret<BTreeMap<String, String>>,
+    pub(crate) preference: Preference,
+}
+
+/// Where to read the rows that both Fluss and a lake hold.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Preference {
+    Cheaper,
+    Lake,
+    Fluss,
 }
 
 type Setter = fn(&mut ClientOptions, &str) -> Result<()>;
@@ -71,6 +83,7 @@ const KEYS: &[(&str, Setter)] = &[
     ),
     ("client.scanner.buffer.memory-size", field!(scan_buffer_bytes, parse_request_size)),
     ("client.scanner.cache.memory-size", field!(cache_bytes, parse_size)),
+    ("client.scanner.prefer", field!(preference, parse_preference)),
     ("client.writer.batch-size", field!(write_batch_bytes, parse_request_size)),
     ("client.writer.batch-changelog-size", field!(write_changelog_bytes, parse_request_size)),
     ("client.writer.buffer.memory-size", field!(write_buffer_bytes, parse_request_size)),
@@ -156,6 +169,8 @@ impl Default for ClientOptions {
             username: None,
             password: None,
             file_system: Secret::default(),
+            lake: Secret::default(),
+            preference: Preference::Cheaper,
         }
     }
 }
@@ -173,8 +188,7 @@ impl ClientOptions {
     pub fn with(mut self, key: &str, value: &str) -> Result<Self> {
         let key = key.trim();
         let setter = KEYS.iter().find(|(known, _)| *known == key);
-        let file_key = key.strip_prefix("client.fs.");
-        if setter.is_none() && file_key.is_none() && !JAVA_ONLY.contains(&key) {
+        if !Self::knows(key) {
             return Err(unknown_option(key, &[]));
         }
         if value.trim().is_empty() {
@@ -182,8 +196,10 @@ impl ClientOptions {
         }
         if let Some((_, set)) = setter {
             set(&mut self, value).map_err(|e| e.context(format_args!("option '{key}'")))?;
-        } else if let Some(key) = file_key {
+        } else if let Some(key) = key.strip_prefix(FILE_PREFIX) {
             self.file_system.0.insert(key.to_owned(), value.to_owned());
+        } else if let Some(key) = key.strip_prefix(LAKE_PREFIX) {
+            self.lake.0.insert(key.to_owned(), value.to_owned());
         } else {
             log::warn!("option '{key}' belongs to Fluss's Java client and has no effect here");
         }
@@ -200,14 +216,15 @@ impl ClientOptions {
     pub fn knows(key: &str) -> bool {
         KEYS.iter().any(|(known, _)| *known == key)
             || JAVA_ONLY.contains(&key)
-            || key.starts_with("client.fs.")
+            || key.starts_with(FILE_PREFIX)
+            || key.starts_with(LAKE_PREFIX)
     }
 
     /// These options without their user, password and storage keys.
     #[doc(hidden)]
     pub fn anonymous(&self) -> Self {
-        let file_system = Secret::default();
-        Self { sasl: false, username: None, password: None, file_system, ..self.clone() }
+        let (file_system, lake) = Default::default();
+        Self { sasl: false, username: None, password: None, file_system, lake, ..self.clone() }
     }
 
     /// The SASL/PLAIN user and password, if the options ask for authentication.
@@ -255,6 +272,15 @@ fn parse_addresses(text: &str) -> Result<Vec<String>> {
         .split([',', ';'])
         .map(|part| address(part.trim()))
         .collect()
+}
+
+fn parse_preference(text: &str) -> Result<Preference> {
+    match text.trim().to_lowercase().as_str() {
+        "cheaper" => Ok(Preference::Cheaper),
+        "lake" => Ok(Preference::Lake),
+        "fluss" => Ok(Preference::Fluss),
+        _ => Err(Error::invalid(format!("'{text}' is not 'cheaper', 'lake' or 'fluss'"))),
+    }
 }
 
 fn parse_millis(text: &str) -> Result<Duration> {

@@ -9,6 +9,7 @@ use fluss_core::error::{Error, Result};
 use crate::cluster::{LocalCluster, OnDrop};
 use crate::files::{self, cannot};
 use crate::jars::Runtime;
+use crate::lake::{self, Lake, LakeFormat};
 use crate::process::Signal;
 use crate::state::{Node, Server, State};
 use crate::{launch, probe, process};
@@ -45,6 +46,7 @@ pub struct LocalClusterBuilder {
     config: Vec<(Option<Server>, String, String)>,
     jars: Vec<PathBuf>,
     version: Option<String>,
+    lake: Option<LakeFormat>,
     detached: bool,
     temporary: bool,
     progress: Box<dyn Fn(&str) + Send + Sync>,
@@ -74,6 +76,7 @@ impl LocalClusterBuilder {
             config: Vec::new(),
             jars: Vec::new(),
             version: None,
+            lake: None,
             detached: false,
             temporary: false,
             progress: Box::new(|_| {}),
@@ -130,6 +133,15 @@ impl LocalClusterBuilder {
     /// `FLUSS_HOME` takes precedence.
     pub fn version(mut self, version: impl Into<String>) -> Self {
         self.version = Some(version.into());
+        self
+    }
+
+    /// Gives the cluster a lake in its directory, and runs Fluss's tiering job, which copies each table
+    /// with `table.datalake.enabled` there. The directory keeps its lake from then on.
+    ///
+    /// It needs a JDK and Maven, and fetches Flink on the first run.
+    pub fn lake(mut self, format: LakeFormat) -> Self {
+        self.lake = Some(format);
         self
     }
 
@@ -205,7 +217,7 @@ impl LocalClusterBuilder {
         Ok(())
     }
 
-    /// Refuses a running cluster whose port, size or version is not what this builder asks for.
+    /// Refuses a running cluster whose port, size, version or lake is not what this builder asks for.
     fn check_running(&self, state: &State) -> Result<()> {
         let port = state.node(Server::Coordinator)?.port;
         let count = state.tablet_count();
@@ -215,6 +227,11 @@ impl LocalClusterBuilder {
             format!("with {count} tablet servers")
         } else if self.version.as_ref().is_some_and(|wanted| *wanted != state.runtime.version) {
             format!("at version {}", state.runtime.version)
+        } else if self.lake.is_some() && self.lake != state.lake.as_ref().map(|lake| lake.format) {
+            state
+                .lake
+                .as_ref()
+                .map_or("without a lake".to_owned(), |l| format!("with {}", l.format))
         } else {
             return Ok(());
         };
@@ -252,27 +269,59 @@ impl LocalClusterBuilder {
         }
         let version = self.version.as_deref().unwrap_or(DEFAULT_VERSION);
         let mut runtime = Runtime::resolve(version, &*self.progress)?;
-        for jar in &self.jars {
-            runtime.jars.push(fs::canonicalize(jar).map_err(cannot("find", jar))?);
+        let own_jars =
+            self.jars.iter().map(|jar| fs::canonicalize(jar).map_err(cannot("find", jar)));
+        let own_jars = own_jars.collect::<Result<Vec<_>>>()?;
+        runtime.jars.extend(own_jars.iter().cloned());
+        let lake = self.lake_format(dir, last)?;
+        let mut lake =
+            lake.map(|lake| Lake::resolve(lake, &mut runtime, &*self.progress)).transpose()?;
+        let mut nodes = self.nodes(count, last)?;
+        if let Some(lake) = &mut lake {
+            lake.jars.extend(own_jars);
+            nodes.push(Node {
+                server: Server::Tiering,
+                port: 0,
+                internal_port: None,
+                process: None,
+            });
         }
-        let state = State::new(self.detached, runtime, self.nodes(count, last)?);
-        let zookeeper = state.node(Server::ZooKeeper)?.port;
+        let state = State::new(self.detached, runtime, lake, nodes);
         for node in &state.nodes {
             let home = node.server.home(dir);
-            let (name, text) = match node.internal_port {
-                None => ("zoo.cfg", zoo_cfg(node.port)),
-                Some(internal) => ("server.yaml", self.server_yaml(dir, node, internal, zookeeper)),
+            let files = match node.server {
+                Server::ZooKeeper => vec![("zoo.cfg", zoo_cfg(node.port))],
+                Server::Tiering => vec![
+                    ("job.yaml", self.yaml(dir, &state, node)?),
+                    (lake::PROGRAM.0, lake::PROGRAM.1.to_owned()),
+                ],
+                _ => vec![("server.yaml", self.yaml(dir, &state, node)?)],
             };
             let mut folder = fs::DirBuilder::new();
             // The configuration and the log may hold passwords.
             #[cfg(unix)]
             std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
             folder.recursive(true).create(&home).map_err(cannot("create", &home))?;
-            let path = home.join(name);
-            fs::write(&path, text).map_err(cannot("write", &path))?;
+            for (name, text) in files {
+                let path = home.join(name);
+                fs::write(&path, text).map_err(cannot("write", &path))?;
+            }
         }
         state.save(dir)?;
         Ok(state)
+    }
+
+    /// Tables remember the format of the lake that they were made with, so a directory keeps it.
+    fn lake_format(&self, dir: &Path, last: Option<&State>) -> Result<Option<LakeFormat>> {
+        match (last.and_then(|state| state.lake.as_ref()), self.lake) {
+            (Some(Lake { format, .. }), Some(wanted)) if *format != wanted => {
+                Err(Error::invalid(format!(
+                    "the local Fluss in '{}' has its lake in {format}. Use another directory for {wanted}.",
+                    dir.display()
+                )))
+            }
+            (last, wanted) => Ok(wanted.or(last.map(|lake| lake.format))),
+        }
     }
 
     fn nodes(&self, tablets: usize, last: Option<&State>) -> Result<Vec<Node>> {
@@ -294,7 +343,7 @@ impl LocalClusterBuilder {
         for server in [Server::ZooKeeper, Server::Coordinator].into_iter().chain(tablets) {
             let before = last.and_then(|state| state.node(server).ok());
             let wanted = match server {
-                Server::ZooKeeper => None,
+                Server::ZooKeeper | Server::Tiering => None,
                 Server::Coordinator => self.port,
                 Server::Tablet(id) => self.tablet_ports.get(id as usize).copied(),
             };
@@ -311,22 +360,37 @@ impl LocalClusterBuilder {
         Ok(nodes)
     }
 
-    fn server_yaml(&self, dir: &Path, node: &Node, internal: u16, zookeeper: u16) -> String {
+    /// The settings of a Fluss server, or of the tiering job.
+    fn yaml(&self, dir: &Path, state: &State, node: &Node) -> Result<String> {
         let (server, port) = (node.server, node.port);
-        let mut settings = BTreeMap::from(DEFAULTS.map(|(key, value)| (key, value.to_owned())));
-        settings.extend([
-            ("bind.listeners", format!("FLUSS://127.0.0.1:{port},INTERNAL://127.0.0.1:{internal}")),
-            ("internal.listener.name", "INTERNAL".to_owned()),
-            ("zookeeper.address", format!("127.0.0.1:{zookeeper}")),
-            ("data.dir", server.home(dir).join("data").display().to_string()),
-            ("remote.data.dir", dir.join("remote").display().to_string()),
-        ]);
+        let lake = state.lake.as_ref().map(|lake| lake.format.settings(dir));
+        let mut settings: BTreeMap<_, _> =
+            lake.iter().flatten().map(|(key, value)| (key.as_str(), value.clone())).collect();
+        if let Some(internal) = node.internal_port {
+            settings.extend(DEFAULTS.map(|(key, value)| (key, value.to_owned())));
+            settings.extend([
+                (
+                    "bind.listeners",
+                    format!("FLUSS://127.0.0.1:{port},INTERNAL://127.0.0.1:{internal}"),
+                ),
+                ("internal.listener.name", "INTERNAL".to_owned()),
+                ("zookeeper.address", format!("127.0.0.1:{}", state.node(Server::ZooKeeper)?.port)),
+                ("data.dir", server.home(dir).join("data").display().to_string()),
+                ("remote.data.dir", dir.join("remote").display().to_string()),
+            ]);
+        } else {
+            let coordinator = state.node(Server::Coordinator)?;
+            let port = coordinator.internal_port.unwrap_or(coordinator.port);
+            settings.insert("bootstrap.servers", format!("127.0.0.1:{port}"));
+            settings.insert("tiering.poll.table.interval", "500ms".to_owned());
+        }
         if let Server::Tablet(id) = server {
             settings.insert("tablet-server.id", id.to_string());
         }
         for (only, key, value) in &self.config {
             let applies = match only {
                 Some(only) => *only == server,
+                None if server == Server::Tiering => key.starts_with("datalake."),
                 None if key == "advertised.listeners" => server != Server::Coordinator,
                 None => !key.starts_with("client.security."),
             };
@@ -336,7 +400,7 @@ impl LocalClusterBuilder {
         }
         let lines: Vec<_> =
             settings.iter().map(|(key, value)| format!("{key}: {value}\n")).collect();
-        lines.concat()
+        Ok(lines.concat())
     }
 }
 

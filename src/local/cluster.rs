@@ -7,6 +7,7 @@ use fluss_core::error::{Error, Result};
 use parking_lot::Mutex;
 
 use crate::files::{self, cannot, env_path};
+use crate::lake::{self, LakeFormat};
 use crate::launch;
 use crate::process::{Leash, Signal};
 use crate::state::{Server, State};
@@ -19,7 +20,7 @@ pub struct ServerStatus {
     pub server: Server,
     /// Its process id, if it runs or is paused.
     pub pid: Option<u32>,
-    /// Its port on 127.0.0.1.
+    /// Its port on 127.0.0.1, or 0 for the tiering job.
     pub port: u16,
 }
 
@@ -87,7 +88,17 @@ impl LocalCluster {
         self.dir.join("remote")
     }
 
-    /// ZooKeeper, the coordinator and each tablet server; nothing if the directory is gone.
+    /// Where the lake's tables go, if the cluster has a lake and no other place is configured.
+    pub fn warehouse_dir(&self) -> PathBuf {
+        lake::warehouse(&self.dir)
+    }
+
+    /// The format of its lake, if it has one.
+    pub fn lake(&self) -> Option<LakeFormat> {
+        Some(self.state().ok()?.lake?.format)
+    }
+
+    /// ZooKeeper, the coordinator, each tablet server and any tiering job; nothing if the directory is gone.
     pub fn status(&self) -> Vec<ServerStatus> {
         let nodes = self.state().map(|state| state.nodes).unwrap_or_default();
         nodes

@@ -7,10 +7,9 @@ use std::time::{Duration, Instant};
 use fluss_core::error::{Error, Result};
 
 use crate::files::cannot;
-use crate::jars::Runtime;
-use crate::probe;
 use crate::process::{Leash, Process, Signal};
 use crate::state::{Node, Server, State};
+use crate::{lake, probe};
 
 const START_LIMIT: Duration = Duration::from_secs(180);
 const STOP_LIMIT: Duration = Duration::from_secs(20);
@@ -33,6 +32,12 @@ const COMMON_FLAGS: &[&str] = &[
 /// For ZooKeeper and the coordinator, which handle no rows and so need little memory or speed.
 const SMALL_FLAGS: &[&str] = &["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"];
 const TABLET_FLAGS: &[&str] = &["-Xms64m", "-Xmx3g"];
+const TIERING_FLAGS: &[&str] = &[
+    "-Xmx2g",
+    "-XX:+UseSerialGC",
+    "--add-opens=java.base/java.lang=ALL-UNNAMED",
+    "--add-opens=java.base/java.util=ALL-UNNAMED",
+];
 
 /// Starts `servers`, none of which may be running. If one fails, all of them are killed.
 ///
@@ -71,7 +76,11 @@ fn bring_up(
             )));
         }
     }
-    let fluss: Vec<Server> = servers.iter().copied().filter(|s| *s != Server::ZooKeeper).collect();
+    let fluss: Vec<Server> = servers
+        .iter()
+        .copied()
+        .filter(|s| ![Server::ZooKeeper, Server::Tiering].contains(s))
+        .collect();
     if servers.contains(&Server::ZooKeeper) {
         progress("Starting ZooKeeper");
         leashes.push(spawn(dir, state, Server::ZooKeeper)?);
@@ -90,7 +99,18 @@ fn bring_up(
         leashes.push(spawn(dir, state, server)?);
     }
     let started = fluss.iter().map(|server| state.node(*server)).collect::<Result<Vec<_>>>()?;
-    await_cluster(dir, state, &started)
+    await_cluster(dir, state, &started)?;
+
+    if servers.contains(&Server::Tiering) {
+        progress("Starting the tiering job");
+        leashes.push(spawn(dir, state, Server::Tiering)?);
+        let log = Server::Tiering.home(dir).join(LOG);
+        let has_started = |_: &Node| {
+            fs::read(&log).is_ok_and(|log| String::from_utf8_lossy(&log).contains(lake::STARTED))
+        };
+        await_all(dir, &[state.node(Server::Tiering)?], has_started)?;
+    }
+    Ok(())
 }
 
 fn is_awake(node: &Node) -> bool {
@@ -159,7 +179,7 @@ fn decisive_line(log: &str) -> Option<&str> {
 
 /// Starts one JVM, and records it at once so that `stop` can always find it.
 fn spawn(dir: &Path, state: &mut State, server: Server) -> Result<Leash> {
-    let (process, leash) = spawn_java(&server.home(dir), &state.runtime, server)?;
+    let (process, leash) = spawn_java(&server.home(dir), state, server)?;
     if let Some(node) = state.nodes.iter_mut().find(|node| node.server == server) {
         node.process = Some(process);
     }
@@ -167,21 +187,29 @@ fn spawn(dir: &Path, state: &mut State, server: Server) -> Result<Leash> {
     Ok(leash)
 }
 
-fn spawn_java(home: &Path, runtime: &Runtime, server: Server) -> Result<(Process, Leash)> {
-    let (flags, class, arguments): (_, _, &[&str]) = match server {
+fn spawn_java(home: &Path, state: &State, server: Server) -> Result<(Process, Leash)> {
+    let runtime = &state.runtime;
+    let (flags, main, arguments): (_, _, &[&str]) = match server {
         Server::ZooKeeper => (
             SMALL_FLAGS,
-            "shaded.zookeeper3.org.apache.zookeeper.server.ZooKeeperServerMain",
+            runtime.class("shaded.zookeeper3.org.apache.zookeeper.server.ZooKeeperServerMain"),
             &["./zoo.cfg"],
         ),
-        Server::Coordinator => {
-            (SMALL_FLAGS, "server.coordinator.CoordinatorServer", &["--configDir", "."])
+        Server::Coordinator => (
+            SMALL_FLAGS,
+            runtime.class("server.coordinator.CoordinatorServer"),
+            &["--configDir", "."],
+        ),
+        Server::Tablet(_) => {
+            (TABLET_FLAGS, runtime.class("server.tablet.TabletServer"), &["--configDir", "."])
         }
-        Server::Tablet(_) => (TABLET_FLAGS, "server.tablet.TabletServer", &["--configDir", "."]),
+        Server::Tiering => (TIERING_FLAGS, lake::PROGRAM.0.to_owned(), &["job.yaml"]),
     };
-    let classpath = std::env::join_paths(&runtime.jars).map_err(|_| {
-        Error::invalid("Java cannot load a jar whose path has a ':'. Move the jar.")
-    })?;
+    let lake = state.lake.as_ref().filter(|_| server == Server::Tiering);
+    let classpath =
+        std::env::join_paths(lake.map_or(&runtime.jars, |lake| &lake.jars)).map_err(|_| {
+            Error::invalid("Java cannot load a jar whose path has a ':'. Move the jar.")
+        })?;
 
     // A killed JVM leaves its unpacked native libraries behind.
     let scratch = home.join("tmp");
@@ -196,7 +224,7 @@ fn spawn_java(home: &Path, runtime: &Runtime, server: Server) -> Result<(Process
     Process::spawn(&runtime.java, |command| {
         command.args(COMMON_FLAGS).args(flags);
         command.arg(format!("-Djava.io.tmpdir={}", scratch.display()));
-        command.arg("-cp").arg(classpath).arg(runtime.class(class)).args(arguments);
+        command.arg("-cp").arg(classpath).arg(main).args(arguments);
         command.current_dir(home).stdout(log).stderr(errors);
         // Java takes the encoding of file names from the locale.
         if cfg!(target_os = "linux") {
@@ -206,8 +234,8 @@ fn spawn_java(home: &Path, runtime: &Runtime, server: Server) -> Result<(Process
     .map_err(cannot("run", &runtime.java))
 }
 
-/// Stops the tablet servers, then the coordinator, then ZooKeeper, because each depends on the
-/// next. A server that takes too long is killed.
+/// Stops the tiering job, the tablet servers, the coordinator and ZooKeeper, because each depends on
+/// the next. A server that takes too long is killed.
 pub(crate) fn stop(state: &State) -> Result<()> {
     for node in &state.nodes {
         let _ = signal(node, Signal::Resume);

@@ -19,6 +19,7 @@ mod builder;
 mod cluster;
 mod files;
 mod jars;
+mod lake;
 mod launch;
 mod maven;
 mod probe;
@@ -27,6 +28,7 @@ mod state;
 
 pub use self::builder::LocalClusterBuilder;
 pub use self::cluster::{LocalCluster, ServerStatus};
+pub use self::lake::LakeFormat;
 #[doc(hidden)]
 pub use self::maven::maven_jars;
 pub use self::state::Server;

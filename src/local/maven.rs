@@ -19,27 +19,66 @@ pub fn maven_jars(coordinates: &[&str]) -> Result<Vec<PathBuf>> {
 
 pub(crate) fn maven_jar(artifact: &str, progress: &dyn Fn(&str)) -> Result<PathBuf> {
     let (group, name) = jar_name(artifact)?;
+    cached(group, &name, artifact, progress, |draft| {
+        fetch(artifact, &["dependency:copy", &format!("-Dartifact={artifact}")], draft, draft)
+    })
+}
+
+/// The jars of `group:artifact:version` coordinates and of all that they need, kept under `name`.
+pub(crate) fn maven_closure(
+    name: &str,
+    artifacts: &[&str],
+    progress: &dyn Fn(&str),
+) -> Result<Vec<PathBuf>> {
+    let dir = cached("sets", name, name, progress, |draft| {
+        let dependency = |artifact: &&str| {
+            let tags = ["groupId", "artifactId", "version"].into_iter().zip(artifact.split(':'));
+            let tags: Vec<_> = tags.map(|(tag, text)| format!("<{tag}>{text}</{tag}>")).collect();
+            format!("<dependency>{}</dependency>", tags.concat())
+        };
+        let pom = format!(
+            "<project><modelVersion>4.0.0</modelVersion><groupId>local</groupId>\
+             <artifactId>jars</artifactId><version>0</version><dependencies>{}</dependencies></project>",
+            artifacts.iter().map(dependency).collect::<Vec<_>>().concat()
+        );
+        fs::write(draft.join("pom.xml"), pom).map_err(cannot("write in", draft))?;
+        let goal = ["dependency:copy-dependencies", "-DincludeScope=runtime"];
+        fetch(name, &goal, draft, &draft.join(name))
+    })?;
+    let entries = fs::read_dir(&dir).map_err(cannot("list", &dir))?;
+    let mut jars: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
+    jars.sort();
+    Ok(jars)
+}
+
+/// The file or folder `name` in a folder of the cache. If it is missing, `make` makes it in an empty
+/// folder, so that Maven finds no other pom.xml, and so that no other process sees half of it.
+fn cached(
+    folder: &str,
+    name: &str,
+    shown: &str,
+    progress: &dyn Fn(&str),
+    make: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
     let cache = dirs::cache_dir()
         .ok_or_else(|| Error::not_found("there is no cache directory for jars. Set HOME."))?;
-    let dir = cache.join("datafusion-fluss/jars").join(group);
-    let jar = dir.join(&name);
-    if jar.is_file() {
-        return Ok(jar);
+    let dir = cache.join("datafusion-fluss/jars").join(folder);
+    let path = dir.join(name);
+    if path.exists() {
+        return Ok(path);
     }
     fs::create_dir_all(&dir).map_err(cannot("create", &dir))?;
-    progress(&format!("Fetching {artifact} through Maven (first run only)"));
+    progress(&format!("Fetching {shown} through Maven (first run only)"));
     let _lock = files::lock(&dir, || {})?;
-    if jar.is_file() {
-        return Ok(jar);
+    if path.exists() {
+        return Ok(path);
     }
-    // Maven runs in an empty folder, so that it finds no pom.xml, and so that no other process
-    // sees a half-written jar.
     let draft = dir.join(format!(".{}", uuid::Uuid::new_v4()));
     fs::create_dir(&draft).map_err(cannot("create", &draft))?;
-    let fetched = fetch(artifact, &draft)
-        .and_then(|()| fs::rename(draft.join(&name), &jar).map_err(cannot("write", &jar)));
+    let made = make(&draft)
+        .and_then(|()| fs::rename(draft.join(name), &path).map_err(cannot("write", &path)));
     let _ = fs::remove_dir_all(&draft);
-    fetched.map(|()| jar)
+    made.map(|()| path)
 }
 
 /// The group of an artifact, and the name that Maven gives its file.
@@ -61,13 +100,15 @@ fn jar_name(artifact: &str) -> Result<(&str, String)> {
     }
 }
 
-fn fetch(artifact: &str, into: &Path) -> Result<()> {
+/// Runs a goal of Maven in `dir`, which copies jars `into` a folder.
+fn fetch(artifact: &str, goal: &[&str], dir: &Path, into: &Path) -> Result<()> {
     let mut destination = std::ffi::OsString::from("-DoutputDirectory=");
     destination.push(into);
     let output = Command::new("mvn")
-        .args(["-B", "-q", "dependency:copy", &format!("-Dartifact={artifact}")])
+        .args(["-B", "-q"])
+        .args(goal)
         .arg(destination)
-        .current_dir(into)
+        .current_dir(dir)
         .stdin(Stdio::null())
         .output()
         .map_err(|error| match error.kind() {

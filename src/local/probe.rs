@@ -56,7 +56,7 @@ pub(crate) fn unregister(port: u16, dead: &[Server]) -> io::Result<()> {
     exchange(&mut stream, &[&[0; 12], &int(6000), &[0; 8], &int(16), &[0; 16], &[0]])?;
     for server in dead {
         let path = match server {
-            Server::ZooKeeper => continue,
+            Server::ZooKeeper | Server::Tiering => continue,
             Server::Coordinator => "/fluss/coordinators/active".to_owned(),
             Server::Tablet(id) => format!("/fluss/tabletservers/ids/{id}"),
         };

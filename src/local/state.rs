@@ -10,10 +10,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::files::cannot;
 use crate::jars::Runtime;
+use crate::lake::Lake;
 use crate::process::Process;
 
 const FILE: &str = "cluster.json";
-const FORMAT: u64 = 1;
+/// The latest format. Only a cluster with a lake needs more than format 1.
+const FORMAT: u64 = 2;
 
 /// One process of a cluster.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -26,6 +28,8 @@ pub enum Server {
     Coordinator,
     /// Stores buckets. Ids count from 0.
     Tablet(u32),
+    /// Copies tables into the lake, if the cluster has one.
+    Tiering,
 }
 
 impl Server {
@@ -35,6 +39,7 @@ impl Server {
             Self::ZooKeeper => "zookeeper".to_owned(),
             Self::Coordinator => "coordinator".to_owned(),
             Self::Tablet(id) => format!("tablet-{id}"),
+            Self::Tiering => "tiering".to_owned(),
         })
     }
 }
@@ -45,6 +50,7 @@ impl Display for Server {
             Self::ZooKeeper => f.pad("ZooKeeper"),
             Self::Coordinator => f.pad("coordinator"),
             Self::Tablet(id) => f.pad(&format!("tablet server {id}")),
+            Self::Tiering => f.pad("tiering job"),
         }
     }
 }
@@ -53,6 +59,7 @@ impl Display for Server {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Node {
     pub server: Server,
+    /// 0 for the tiering job, which serves no client.
     pub port: u16,
     /// The port on which Fluss servers reach each other, without the proxies and authentication
     /// that are set up for clients.
@@ -67,7 +74,7 @@ impl Node {
     }
 
     pub fn ports(&self) -> impl Iterator<Item = u16> + use<> {
-        std::iter::once(self.port).chain(self.internal_port)
+        std::iter::once(self.port).chain(self.internal_port).filter(|port| *port != 0)
     }
 }
 
@@ -77,13 +84,15 @@ pub(crate) struct State {
     format: u64,
     pub detached: bool,
     pub runtime: Runtime,
-    /// ZooKeeper, the coordinator, then the tablet servers by id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lake: Option<Lake>,
+    /// ZooKeeper, the coordinator, the tablet servers by id, then any tiering job.
     pub nodes: Vec<Node>,
 }
 
 impl State {
-    pub fn new(detached: bool, runtime: Runtime, nodes: Vec<Node>) -> Self {
-        Self { format: FORMAT, detached, runtime, nodes }
+    pub fn new(detached: bool, runtime: Runtime, lake: Option<Lake>, nodes: Vec<Node>) -> Self {
+        Self { format: if lake.is_some() { 2 } else { 1 }, detached, runtime, lake, nodes }
     }
 
     pub fn load(dir: &Path) -> Result<Option<Self>> {
@@ -104,8 +113,8 @@ impl State {
         };
         let json: serde_json::Value = serde_json::from_slice(bytes).map_err(damaged)?;
         match json.get("format").and_then(serde_json::Value::as_u64) {
-            Some(format) if format != FORMAT => Err(Error::unsupported(format!(
-                "the file has format {format}, but this version reads format {FORMAT}. Upgrade, \
+            Some(format) if !(1..=FORMAT).contains(&format) => Err(Error::unsupported(format!(
+                "the file has format {format}, but this version reads up to format {FORMAT}. Upgrade, \
                  or use another directory."
             ))),
             _ => serde_json::from_value(json).map_err(damaged),
@@ -131,7 +140,7 @@ impl State {
     }
 
     pub fn tablet_count(&self) -> usize {
-        self.nodes.len().saturating_sub(2)
+        self.nodes.iter().filter(|node| matches!(node.server, Server::Tablet(_))).count()
     }
 }
 
@@ -153,12 +162,30 @@ mod tests {
         ]
     }"#;
 
+    const FORMAT_2: &str = r#"{
+        "format": 2,
+        "detached": true,
+        "runtime": {"java": "java", "version": "0.9.1-incubating", "jars": ["/server.jar"]},
+        "lake": {"format": "iceberg", "jars": ["/flink.jar"]},
+        "nodes": [
+            {"server": "zookeeper", "port": 21000, "internal_port": null, "process": null},
+            {"server": "coordinator", "port": 9123, "internal_port": 21001, "process": null},
+            {"server": {"tablet": 0}, "port": 21002, "internal_port": 21003, "process": null},
+            {"server": "tiering", "port": 0, "internal_port": null, "process": null}
+        ]
+    }"#;
+
     #[test]
-    fn format_1_is_read_and_written_unchanged() {
-        let state = State::parse(FORMAT_1.as_bytes()).unwrap();
-        assert_eq!(state.node(Server::Coordinator).unwrap().port, 9123);
-        let fixture: serde_json::Value = serde_json::from_str(FORMAT_1).unwrap();
-        assert_eq!(serde_json::to_value(&state).unwrap(), fixture);
+    fn every_format_is_read_and_written_unchanged() {
+        for text in [FORMAT_1, FORMAT_2] {
+            let state = State::parse(text.as_bytes()).unwrap();
+            assert_eq!(
+                (state.node(Server::Coordinator).unwrap().port, state.tablet_count()),
+                (9123, 1)
+            );
+            let fixture: serde_json::Value = serde_json::from_str(text).unwrap();
+            assert_eq!(serde_json::to_value(&state).unwrap(), fixture);
+        }
     }
 
     #[test]
@@ -170,7 +197,7 @@ mod tests {
     #[test]
     fn later_format_and_damage_are_told_apart() {
         let kind = |text: &str| State::parse(text.as_bytes()).unwrap_err().kind();
-        assert_eq!(kind(r#"{"format": 2}"#), ErrorKind::Unsupported);
+        assert_eq!(kind(r#"{"format": 3}"#), ErrorKind::Unsupported);
         assert_eq!(kind(r#"{"format": 1}"#), ErrorKind::Corrupt);
         assert_eq!(kind(""), ErrorKind::Corrupt);
     }

@@ -18,7 +18,7 @@ pub trait Access: Send + Sync {
     fn advice(&self, problem: Problem) -> String;
 }
 
-/// Temporary keys. It has no `Debug`, as it holds secrets.
+/// Temporary keys, or with empty keys an OAuth token. It has no `Debug`, as it holds secrets.
 pub struct Token {
     pub access_key: String,
     pub secret_key: String,

@@ -12,11 +12,13 @@ use bytes::Bytes;
 use super::access::{Access, Problem, explain, timed_out};
 use super::location::{Location, Object};
 use super::stores::{ObjectClient, Stores};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::runtime;
 
 /// A read's deadline grows with its size, so that a link of this speed still meets it.
 const SLOWEST_BYTES_PER_SECOND: u64 = 512 << 10;
+/// This many unwanted bytes from an object store cost less than another request.
+const CHEAPER_THAN_A_REQUEST: u64 = 256 << 10;
 
 /// An open file. A local file stays readable after it is deleted.
 #[derive(Clone)]
@@ -34,7 +36,7 @@ enum Handle {
 }
 
 impl RemoteFile {
-    pub(super) async fn open(stores: Arc<Stores>, path: &str) -> Result<Self> {
+    pub(super) async fn open(stores: Arc<Stores>, path: &str, known: Option<u64>) -> Result<Self> {
         let location =
             Location::parse(path, &*stores.access).map_err(|error| error.context(path))?;
         let opened = runtime::run(async move {
@@ -49,7 +51,10 @@ impl RemoteFile {
                     Ok((Handle::Local(Arc::new(file)), len, stores))
                 }
                 Location::Object(object) => {
-                    let len = stores.call(&object, stores.timeout, ObjectClient::size).await?;
+                    let len = match known {
+                        Some(len) => len,
+                        None => stores.call(&object, stores.timeout, ObjectClient::size).await?,
+                    };
                     Ok((Handle::Object(Arc::new(object)), len, stores))
                 }
             }
@@ -89,6 +94,12 @@ impl RemoteFile {
         runtime::run(file.fetch(range)).await.map_err(|error| error.context(self.path()))
     }
 
+    /// Reads several ranges. Those that lie close together come in one request.
+    pub async fn read_ranges(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let gap = if matches!(self.handle, Handle::Local(_)) { 0 } else { CHEAPER_THAN_A_REQUEST };
+        object_store::coalesce_ranges(ranges, |range| self.read(range), gap).await
+    }
+
     async fn fetch(self, Range { start, end }: Range<u64>) -> Result<Bytes> {
         let size = end.checked_sub(start).filter(|_| end <= self.len);
         let Some(size) = size.and_then(|size| usize::try_from(size).ok()) else {
@@ -122,6 +133,25 @@ impl RemoteFile {
         }
         Ok(bytes)
     }
+}
+
+pub(super) async fn list(stores: Arc<Stores>, folder: &str) -> Result<Vec<String>> {
+    let location = Location::parse(folder, &*stores.access)?;
+    let names = runtime::run(async move {
+        match location {
+            Location::Local(path) => {
+                let name = |entry: io::Result<std::fs::DirEntry>| {
+                    Ok(entry?.file_name().to_string_lossy().into_owned())
+                };
+                let names = move || std::fs::read_dir(path)?.map(name).collect();
+                blocking(&*stores.access, stores.timeout, names).await
+            }
+            Location::Object(object) => {
+                stores.call(&object, stores.timeout, ObjectClient::list).await
+            }
+        }
+    });
+    names.await.or_else(|e| if e.kind() == ErrorKind::NotFound { Ok(Vec::new()) } else { Err(e) })
 }
 
 /// Runs a call to the local file system, which may be a network mount that hangs.

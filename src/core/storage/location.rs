@@ -9,6 +9,8 @@ use crate::error::{Error, Result};
 #[derive(Debug, PartialEq)]
 pub(super) struct Object {
     pub(super) service: Service,
+    pub(super) scheme: String,
+    /// All between `//` and the path: a bucket, an Azure container and host, or a name node.
     pub(super) bucket: String,
     pub(super) key: Path,
 }
@@ -51,7 +53,8 @@ impl Location {
         // `Path::from` would escape odd characters, and so name another object.
         let segments: Vec<_> = rest.split('/').filter(|segment| !segment.is_empty()).collect();
         let key = Path::parse(segments.join("/")).map_err(Error::storage)?;
-        Ok(Self::Object(Object { service, bucket: authority.to_owned(), key }))
+        let (scheme, bucket) = (scheme.to_ascii_lowercase(), authority.to_owned());
+        Ok(Self::Object(Object { service, scheme, bucket, key }))
     }
 }
 
@@ -63,8 +66,8 @@ mod tests {
 
     #[test]
     fn other_schemes_are_refused_by_name() {
-        let error = Location::parse("hdfs://namenode/data/x", &LocalOnly).unwrap_err();
+        let error = Location::parse("ftp://server/data/x", &LocalOnly).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Unsupported);
-        assert!(error.to_string().contains("'hdfs'"));
+        assert!(error.to_string().contains("'ftp'"));
     }
 }

@@ -1,4 +1,4 @@
-//! Clients of the S3 protocol, which Alibaba's OSS speaks too.
+//! Clients of the S3 protocol, which Alibaba's OSS, Tencent's COS and Huawei's OBS speak too.
 
 use std::sync::Arc;
 
@@ -12,40 +12,54 @@ use crate::error::{Error, Result};
 /// Signs requests where no region is known. Stores other than Amazon's mostly accept any region.
 const DEFAULT_REGION: &str = "us-east-1";
 
-/// A client of one bucket, which signs with the keys in `settings` and with no others.
-pub(super) fn client(
+pub(super) async fn client(
     service: Service,
     bucket: &str,
     settings: &Settings,
 ) -> Result<Arc<dyn ObjectStore>> {
-    let (url, region) = locate(service, bucket, settings)?;
-    // `object_store` panics on a URL or a header that HTTP cannot carry.
+    let region = settings.region.clone();
+    #[cfg(feature = "aws-credentials")]
+    let region = match region {
+        None if settings.keys.from_environment && settings.endpoint.is_none() => {
+            super::aws::region(settings.keys.profile.as_deref()).await
+        }
+        region => region,
+    };
+    let (url, region) = locate(service, bucket, settings, region.as_deref())?;
+    // `object_store` panics on a URL that HTTP cannot carry.
     if !is_plain(bucket, "") || !is_plain(&url, "~:/[]%@") || Url::parse(&url).is_err() {
         return Err(Error::storage(format!("'{url}' is not the URL of a bucket")));
     }
-    let keys = [&settings.access_key, &settings.session_token];
-    if keys.into_iter().flatten().chain([&region]).any(|text| text.contains(char::is_control)) {
-        return Err(Error::storage("the region or a key holds a control character"));
-    }
-    build(&url, bucket, &region, settings)
+    build(&url, bucket, &region, settings).await
 }
 
-fn is_plain(text: &str, also: &str) -> bool {
+pub(super) fn is_plain(text: &str, also: &str) -> bool {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c) || also.contains(c);
     !text.is_empty() && text.chars().all(allowed)
 }
 
-/// The URL of `bucket`, and the region to sign for.
-fn locate(service: Service, bucket: &str, settings: &Settings) -> Result<(String, String)> {
-    let endpoint = settings.endpoint.as_ref().map(|endpoint| match endpoint.contains("://") {
+/// The endpoint of `settings`, with a scheme.
+pub(super) fn endpoint(settings: &Settings) -> Option<String> {
+    settings.endpoint.as_ref().map(|endpoint| match endpoint.contains("://") {
         true => endpoint.clone(),
         false if settings.plain_http => format!("http://{endpoint}"),
         false => format!("https://{endpoint}"),
-    });
-    let region = settings.region.as_deref();
+    })
+}
+
+/// The URL of `bucket`, and the region to sign for.
+fn locate(
+    service: Service,
+    bucket: &str,
+    settings: &Settings,
+    region: Option<&str>,
+) -> Result<(String, String)> {
+    let endpoint = endpoint(settings);
     let (endpoint, region) = match service {
-        Service::S3 => locate_s3(bucket, endpoint, region)?,
         Service::Oss => locate_oss(endpoint, region)?,
+        Service::Cos => locate_regional("cos", "myqcloud.com", endpoint, region)?,
+        Service::Obs => locate_regional("obs", "myhuaweicloud.com", endpoint, region)?,
+        _ => locate_s3(bucket, endpoint, region)?,
     };
     // A bucket cannot be a subdomain of an IP address, and a name with dots fits no certificate.
     let path_style = settings.path_style
@@ -93,36 +107,60 @@ fn locate_oss(endpoint: Option<String>, region: Option<&str>) -> Result<(Url, St
     Ok((endpoint, region))
 }
 
-fn parse(endpoint: &str) -> Result<Url> {
+/// An endpoint of COS or OBS is `NAME.REGION.DOMAIN`, so either option gives the other.
+fn locate_regional(
+    name: &str,
+    domain: &str,
+    endpoint: Option<String>,
+    region: Option<&str>,
+) -> Result<(Url, String)> {
+    let endpoint = endpoint.or_else(|| Some(format!("https://{name}.{}.{domain}", region?)));
+    let missing =
+        || Error::storage(format!("{} needs an endpoint or a region", name.to_uppercase()));
+    let endpoint = parse(&endpoint.ok_or_else(missing)?)?;
+    let host = endpoint.domain().filter(|host| host.starts_with(name));
+    let region = region.or(host.and_then(|host| host.split('.').nth(1))).unwrap_or(DEFAULT_REGION);
+    let region = region.to_owned();
+    Ok((endpoint, region))
+}
+
+pub(super) fn parse(endpoint: &str) -> Result<Url> {
     let url = Url::parse(endpoint).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or_else(|| Error::storage(format!("the endpoint '{endpoint}' is not an HTTP URL")))
 }
 
 #[cfg(any(feature = "s3", feature = "oss"))]
-fn build(
+async fn build(
     url: &str,
     bucket: &str,
     region: &str,
     settings: &Settings,
 ) -> Result<Arc<dyn ObjectStore>> {
-    use object_store::aws::{AmazonS3Builder, AwsCredential};
-    use object_store::{ClientOptions, RetryConfig, StaticCredentialProvider};
+    use object_store::StaticCredentialProvider;
+    use object_store::aws::{AmazonS3Builder, AwsCredential, AwsCredentialProvider};
 
     // Without a provider, the builder would ask the machine's metadata service for keys.
-    let keys = StaticCredentialProvider::new(AwsCredential {
-        key_id: settings.access_key.clone().unwrap_or_default(),
-        secret_key: settings.secret_key.clone().unwrap_or_default(),
-        token: settings.session_token.clone(),
-    });
-    // `Stores` sets the deadlines and makes the retries.
-    let http = ClientOptions::new()
-        .with_allow_http(true)
-        .with_timeout_disabled()
-        .with_connect_timeout_disabled();
+    let keys = &settings.keys;
+    let keys: AwsCredentialProvider = match keys.from_environment && keys.access_key.is_none() {
+        #[cfg(feature = "aws-credentials")]
+        true => Arc::new(super::aws::Chain::new(keys.profile.as_deref(), region).await),
+        #[cfg(not(feature = "aws-credentials"))]
+        true => {
+            let message = "this build cannot look for AWS credentials. Build datafusion-fluss \
+                           with the cargo feature 'aws-credentials'";
+            return Err(Error::unsupported(message));
+        }
+        false => Arc::new(StaticCredentialProvider::new(AwsCredential {
+            key_id: keys.access_key.clone().unwrap_or_default(),
+            secret_key: keys.secret_key.clone().unwrap_or_default(),
+            token: keys.token.clone(),
+        })),
+    };
+    let (http, retry) = super::clients::http();
     let store = AmazonS3Builder::new()
-        .with_credentials(Arc::new(keys))
+        .with_credentials(keys)
         .with_client_options(http)
-        .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() })
+        .with_retry(retry)
         .with_region(region)
         .with_bucket_name(bucket)
         .with_endpoint(url)
@@ -133,25 +171,43 @@ fn build(
 }
 
 #[cfg(not(any(feature = "s3", feature = "oss")))]
-fn build(_: &str, _: &str, _: &str, _: &Settings) -> Result<Arc<dyn ObjectStore>> {
+async fn build(_: &str, _: &str, _: &str, _: &Settings) -> Result<Arc<dyn ObjectStore>> {
     Err(Error::unsupported("this build has neither of the cargo features 's3' and 'oss'"))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::storage::location::Object;
+    use crate::storage::settings::{Layer, options};
 
-    fn settings(service: Service, options: &str) -> Settings {
-        let mut settings = Settings::default();
-        for (key, value) in options.split(',').filter_map(|option| option.split_once('=')) {
-            settings.set(service, key, value);
-        }
-        settings
+    fn settings(service: Service, list: &str) -> Settings {
+        Settings::new(service, [&Layer::own(options(list))])
     }
 
     fn located(service: Service, bucket: &str, options: &str) -> String {
-        let (url, region) = locate(service, bucket, &settings(service, options)).unwrap();
+        let settings = settings(service, options);
+        let (url, region) = locate(service, bucket, &settings, settings.region.as_deref()).unwrap();
         format!("{url} {region}")
+    }
+
+    #[test]
+    fn cos_and_obs_take_the_options_of_their_hadoop_plugins() {
+        for (service, options, expected) in [
+            (Service::Cos, "fs.cosn.bucket.region=ap-x", "https://b.cos.ap-x.myqcloud.com ap-x"),
+            (
+                Service::Cos,
+                "fs.cosn.bucket.endpoint_suffix=cos.ap-y.myqcloud.com",
+                "https://b.cos.ap-y.myqcloud.com ap-y",
+            ),
+            (
+                Service::Obs,
+                "fs.obs.endpoint=obs.cn-north-4.myhuaweicloud.com",
+                "https://b.obs.cn-north-4.myhuaweicloud.com cn-north-4",
+            ),
+        ] {
+            assert_eq!(located(service, "b", options), expected);
+        }
     }
 
     #[test]
@@ -185,11 +241,11 @@ mod tests {
         ] {
             assert_eq!(located(Service::Oss, "b", options), expected);
         }
-        assert!(locate(Service::Oss, "b", &Settings::default()).is_err());
+        assert!(locate(Service::Oss, "b", &Settings::default(), None).is_err());
     }
 
-    #[test]
-    fn settings_that_http_cannot_carry_are_refused() {
+    #[tokio::test]
+    async fn settings_that_http_cannot_carry_are_refused() {
         for (bucket, options, words) in [
             ("b", "s3.endpoint=ftp://store.test", "not an HTTP URL"),
             ("b", "s3.endpoint=a b", "not an HTTP URL"),
@@ -197,7 +253,10 @@ mod tests {
             ("", "s3.endpoint=store.test", "not the URL of a bucket"),
             ("b", "s3.endpoint=store.test,s3.access-key=key\n", "control character"),
         ] {
-            let error = client(Service::S3, bucket, &settings(Service::S3, options)).unwrap_err();
+            let (service, scheme) = (Service::S3, "s3".to_owned());
+            let object = Object { service, scheme, bucket: bucket.to_owned(), key: "k".into() };
+            let settings = settings(service, options);
+            let error = crate::storage::clients::client(&object, &settings).await.unwrap_err();
             assert!(error.to_string().contains(words), "{options}: {error}");
         }
     }

@@ -1,9 +1,9 @@
 //! Requests to object stores: their retries, and the keys that they are signed with.
 //!
-//! A store is reached with the user's keys or else with a token from the caller, and never with
-//! credentials found on the machine.
+//! A store is reached with the user's keys or else with a token from the caller, and with credentials
+//! found on the machine only if the user asks for that.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,8 +16,8 @@ use tokio::sync::Mutex;
 use super::access::{Access, Problem, explain, timed_out};
 use super::location::Object;
 use super::service::Service;
-use super::settings::Settings;
-use super::{failure, s3};
+use super::settings::{Keys, Layer, Settings};
+use super::{clients, failure};
 use crate::error::{Error, Result};
 
 const ATTEMPTS: u32 = 3;
@@ -39,6 +39,11 @@ impl ObjectClient {
     pub(super) async fn read(self, range: Range<u64>) -> object_store::Result<Bytes> {
         self.store.get_range(&self.key, range).await
     }
+
+    pub(super) async fn list(self) -> object_store::Result<Vec<String>> {
+        let listed = self.store.list_with_delimiter(Some(&self.key)).await?.objects;
+        Ok(listed.iter().filter_map(|file| Some(file.location.filename()?.to_owned())).collect())
+    }
 }
 
 /// One set of credentials for a service, and the clients made with it, by bucket.
@@ -50,19 +55,15 @@ struct Session {
 }
 
 pub(super) struct Stores {
-    options: BTreeMap<String, String>,
+    layers: Vec<Layer>,
     pub(super) access: Arc<dyn Access>,
     pub(super) timeout: Duration,
     sessions: Mutex<HashMap<Service, Session>>,
 }
 
 impl Stores {
-    pub(super) fn new(
-        options: BTreeMap<String, String>,
-        access: Arc<dyn Access>,
-        timeout: Duration,
-    ) -> Self {
-        Self { options, access, timeout, sessions: Mutex::default() }
+    pub(super) fn new(layers: Vec<Layer>, access: Arc<dyn Access>, timeout: Duration) -> Self {
+        Self { layers, access, timeout, sessions: Mutex::default() }
     }
 
     /// Makes a request. It is repeated after a transient failure, and once with a new token if the
@@ -141,26 +142,13 @@ impl Stores {
         let client = match session.clients.get(&object.bucket) {
             Some(client) => Arc::clone(client),
             None => {
-                let Object { service, bucket, .. } = object;
-                let client = match service {
-                    Service::S3 | Service::Oss => s3::client(*service, bucket, &session.settings),
-                };
+                let client = clients::client(object, &session.settings).await;
                 let client = client.map_err(|e| self.failed(&session.settings, e.to_string()))?;
-                session.clients.insert(bucket.clone(), Arc::clone(&client));
+                session.clients.insert(object.bucket.clone(), Arc::clone(&client));
                 client
             }
         };
         Ok((client, Arc::clone(&session.settings)))
-    }
-
-    /// The options that a token suggests, overridden by the user's own.
-    fn settings(&self, service: Service, suggested: &[(String, String)]) -> Settings {
-        let mut settings = Settings::default();
-        let suggested = suggested.iter().map(|pair| (&pair.0, &pair.1));
-        for (key, value) in suggested.chain(&self.options) {
-            settings.set(service, key, value);
-        }
-        settings
     }
 
     async fn sign_in(&self, service: Service) -> Result<Session> {
@@ -169,14 +157,13 @@ impl Stores {
             renew_at,
             clients: HashMap::new(),
         };
-        let own = self.settings(service, &[]);
-        match (own.access_key.is_some(), own.secret_key.is_some()) {
-            (true, true) => return Ok(session(own, None)),
-            (false, false) => {}
-            _ => {
-                let cause = "only one of the two keys is set";
-                return Err(explain(&*self.access, Problem::OneKeyOnly(service), cause));
-            }
+        let own = Settings::new(service, &self.layers);
+        if service.is_like_s3() && own.keys.access_key.is_some() != own.keys.secret_key.is_some() {
+            let cause = "only one of the two keys is set";
+            return Err(explain(&*self.access, Problem::OneKeyOnly(service), cause));
+        }
+        if own.keys != Keys::default() || service == Service::Hdfs {
+            return Ok(session(own, None));
         }
         let no_keys = |cause: String| {
             let cause = format!("there are no keys to read it with: {cause}");
@@ -186,12 +173,16 @@ impl Stores {
         let token = tokio::time::timeout(patience, self.access.token(service)).await;
         let token = token.map_err(|_| no_keys(format!("no token came within {patience:?}")))?;
         let token = token.map_err(|error| no_keys(error.to_string()))?;
-        let settings = Settings {
-            access_key: Some(token.access_key),
-            secret_key: Some(token.secret_key),
-            session_token: token.session_token,
-            ..self.settings(service, &token.options)
+        let given = |key: String| Some(key).filter(|key| !key.is_empty());
+        let keys = Keys {
+            access_key: given(token.access_key),
+            secret_key: given(token.secret_key),
+            token: token.session_token,
+            ..Keys::default()
         };
+        let suggested = Layer::suggested(token.options);
+        let layers = std::iter::once(&suggested).chain(&self.layers);
+        let settings = Settings { keys, ..Settings::new(service, layers) };
         let usable = token.expires_ms.map_or(LONGEST_TOKEN_USE, |expires| {
             let left = expires.saturating_sub(chrono::Utc::now().timestamp_millis());
             Duration::from_millis(u64::try_from(left).unwrap_or(0) / 4 * 3)
@@ -231,15 +222,15 @@ mod tests {
     async fn own_keys_win_and_a_token_fills_in_what_the_user_left_out() {
         let stores = |options: &[(&str, &str)]| {
             let options = options.iter().map(|(k, v)| (k.to_string(), v.to_string())).collect();
-            Stores::new(options, Arc::new(Lender), Duration::from_secs(60))
+            Stores::new(vec![Layer::own(options)], Arc::new(Lender), Duration::from_secs(60))
         };
         let own = stores(&[("s3.access-key", "mine"), ("fs.s3a.secret.key", "s")]);
         let own = own.sign_in(Service::S3).await.unwrap();
-        assert_eq!((own.settings.access_key.as_deref(), own.renew_at), (Some("mine"), None));
+        assert_eq!((own.settings.keys.access_key.as_deref(), own.renew_at), (Some("mine"), None));
 
         let lent = stores(&[("s3.endpoint", "http://127.0.0.1:2")]);
         let lent = lent.sign_in(Service::S3).await.unwrap().settings;
-        assert_eq!(lent.access_key.as_deref(), Some("lent"));
+        assert_eq!(lent.keys.access_key.as_deref(), Some("lent"));
         assert_eq!(lent.region.as_deref(), Some("eu"));
         assert_eq!(lent.endpoint.as_deref(), Some("http://127.0.0.1:2"));
     }

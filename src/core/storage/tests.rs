@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpListener;
 
-use super::{Access, Problem, Service, Storage, Token};
+use super::{Access, Layer, Problem, Service, Storage, Token};
 use crate::error::{ErrorKind, Result};
 
 /// Lends the session tokens `lent-0`, `lent-1` and so on.
@@ -62,7 +62,7 @@ async fn mock(answers: Vec<String>) -> (Storage, Arc<Mutex<Vec<String>>>) {
     });
     let options = BTreeMap::from([("s3.endpoint".to_owned(), endpoint)]);
     let lender = Arc::new(Lender(AtomicUsize::new(0)));
-    (Storage::new(options, lender, Duration::from_secs(60)), requests)
+    (Storage::new(vec![Layer::own(options)], lender, Duration::from_secs(60)), requests)
 }
 
 #[tokio::test]

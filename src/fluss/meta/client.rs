@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::num::NonZero;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
@@ -9,16 +10,24 @@ use fluss_core::error::{Error, ErrorKind, Result};
 use fluss_core::runtime;
 use fluss_core::runtime::Backoff;
 use fluss_core::storage::Storage;
+use fluss_lake::Lake;
+use lru::LruCache;
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
 use super::leaders::Leaders;
+use super::table_info::TableInfo;
 use crate::options::ClientOptions;
 use crate::wire::messages::{Metadata, MetadataResponse, ServerNode};
 use crate::wire::{Pool, Request, code, is_transient};
 
 /// The time that all bootstrap addresses share, unless the connect time-out alone is longer.
 const BOOTSTRAP_LIMIT: Duration = Duration::from_secs(27);
+/// For how many tables the lake's metadata is kept.
+const KEPT_LAKES: NonZero<usize> = NonZero::new(32).unwrap();
+
+/// By table id: a lake, and the table as it was when that was opened.
+type Lakes = Mutex<LruCache<i64, (TableInfo, Arc<Lake>)>>;
 
 /// One user's pooled connections to a cluster, and what is known of the cluster. Clones share both.
 #[derive(Clone)]
@@ -39,6 +48,7 @@ struct Shared {
     servers: Mutex<Option<Servers>>,
     bootstrapping: tokio::sync::Mutex<()>,
     storage: OnceLock<Storage>,
+    lakes: Lakes,
     leaders: Leaders,
     clean_up: TaskTracker,
 }
@@ -66,6 +76,7 @@ impl Client {
             servers: Mutex::default(),
             bootstrapping: tokio::sync::Mutex::default(),
             storage: OnceLock::new(),
+            lakes: Mutex::new(LruCache::new(KEPT_LAKES)),
             leaders: Leaders::default(),
             clean_up: TaskTracker::new(),
         }))
@@ -87,6 +98,10 @@ impl Client {
 
     pub(super) fn storage_slot(&self) -> &OnceLock<Storage> {
         &self.0.storage
+    }
+
+    pub(super) fn lakes(&self) -> &Lakes {
+        &self.0.lakes
     }
 
     pub(super) fn leaders(&self) -> &Leaders {

@@ -1,9 +1,10 @@
-//! The cluster as a client knows it: its servers, tables, leaders, offsets, snapshots and files.
+//! The cluster as a client knows it: its servers, tables, leaders, offsets, snapshots, files and lake.
 //!
 //! Each file adds the requests of one subject to [`Client`].
 
 mod admin;
 mod client;
+mod lake;
 mod leaders;
 mod offsets;
 mod release;
@@ -13,6 +14,7 @@ mod storage;
 mod table_info;
 
 pub use self::client::Client;
+pub use self::lake::Tiered;
 pub use self::offsets::OffsetKind;
 pub use self::snapshots::Snapshot;
 pub(crate) use self::table_info::ValueLayout;

@@ -1,29 +1,53 @@
-//! Access to the files in the cluster's `remote.data.dir`: the server's token, and what to tell a
-//! user who cannot read them.
+//! Access to the files in the cluster's `remote.data.dir` and in its lake: the server's token, and
+//! what to tell a user who cannot read them.
 
 use std::sync::Arc;
 
 use fluss_core::error::{Error, Result};
-use fluss_core::storage::{Access, Problem, Service, Storage, Token};
+use fluss_core::storage::{Access, Layer, Problem, Service, Storage, Token};
 use futures::future::BoxFuture;
 use serde::Deserialize;
 
 use super::client::{Client, WeakClient};
 use crate::wire::messages::{GetFileToken, GetFileTokenResponse};
 
+/// A place where the cluster keeps files, in the words of advice to a user.
+pub(super) struct Area {
+    name: &'static str,
+    /// Of the client options that say how to reach it.
+    prefix: &'static str,
+    /// Why one of its files may be gone.
+    deleted: &'static str,
+}
+
+const REMOTE_DATA: Area = Area {
+    name: "the cluster's remote.data.dir",
+    prefix: "client.fs.",
+    deleted: "Fluss has deleted it",
+};
+
+pub(super) const WAREHOUSE: Area = Area {
+    name: "the lake's warehouse",
+    prefix: "client.lake.",
+    deleted: "its snapshot has expired since the read began",
+};
+
 impl Client {
     /// Opens snapshot files and tiered segments by the paths that the server sends.
     pub(crate) fn storage(&self) -> &Storage {
         self.storage_slot().get_or_init(|| {
-            let options = self.options();
-            let access = Arc::new(ClusterAccess(self.downgrade()));
-            Storage::new(options.file_system.0.clone(), access, options.request_timeout)
+            let layers = vec![Layer::own(self.options().file_system.0.clone())];
+            Storage::new(layers, self.access(REMOTE_DATA), self.options().request_timeout)
         })
+    }
+
+    pub(super) fn access(&self, area: Area) -> Arc<dyn Access> {
+        Arc::new(ClusterAccess(self.downgrade(), area))
     }
 }
 
 /// The client is held weakly, because it owns the storage.
-struct ClusterAccess(WeakClient);
+struct ClusterAccess(WeakClient, Area);
 
 impl Access for ClusterAccess {
     fn token(&self, service: Service) -> BoxFuture<'static, Result<Token>> {
@@ -38,42 +62,33 @@ impl Access for ClusterAccess {
     }
 
     fn advice(&self, problem: Problem) -> String {
+        let Area { name, prefix, deleted } = self.1;
         match problem {
-            Problem::NotAbsolute => "Give the cluster an absolute remote.data.dir.",
+            Problem::NotAbsolute => format!("Make {name} an absolute path."),
             Problem::UnknownScheme => {
-                "The cluster's remote.data.dir must be a local path, s3://, s3a:// or oss://."
+                format!("Keep {name} on a local path, or in S3, OSS, COS, OBS, GCS, Azure or HDFS.")
             }
             Problem::MissingFile => {
-                "Either Fluss has deleted it, or the cluster's remote.data.dir is not mounted at \
-                 this path on this machine."
+                format!("Either {deleted}, or {name} is not mounted at this path on this machine.")
             }
-            Problem::MissingObject => "Fluss may have deleted it.",
+            Problem::MissingObject => format!("It may be that {deleted}."),
             Problem::OneKeyOnly(service) => {
-                return format!("Set both {}, or neither.", key_options(service));
+                format!("Set both {}, or neither.", service.key_options(prefix))
             }
-            Problem::NoKeys(service) => return format!("Set {}.", key_options(service)),
-            Problem::FailedRequest => "Check the endpoint, region and keys (client.fs.*).",
-            Problem::TimedOut => {
-                "Check that the storage can be reached from this machine, or raise \
-                 client.request-timeout."
-            }
+            Problem::NoKeys(service) => format!("Set {}.", service.key_options(prefix)),
+            Problem::FailedRequest => format!("Check the endpoint, region and keys ({prefix}*)."),
+            Problem::TimedOut => "Check that the storage can be reached from this machine, or \
+                                  raise client.request-timeout."
+                .to_owned(),
         }
-        .to_owned()
     }
 }
 
-fn key_options(service: Service) -> &'static str {
-    match service {
-        Service::S3 => "client.fs.s3.access-key and client.fs.s3.secret-key",
-        Service::Oss => "client.fs.oss.accessKeyId and client.fs.oss.accessKeySecret",
-    }
-}
-
-/// The JSON inside the server's token.
+/// The JSON inside the server's token. Azure's has only the last field.
 #[derive(Deserialize)]
 struct Credentials {
-    access_key_id: String,
-    access_key_secret: String,
+    access_key_id: Option<String>,
+    access_key_secret: Option<String>,
     security_token: Option<String>,
 }
 
@@ -82,17 +97,18 @@ fn parse_token(answer: GetFileTokenResponse, service: Service) -> Result<Token> 
         return Err(Error::storage(format!("the server's token is for '{}'", answer.scheme)));
     }
     // The parser's error is dropped, because it could quote a secret.
-    let keys = serde_json::from_slice::<Credentials>(&answer.token)
-        .ok()
-        .filter(|keys| !keys.access_key_id.is_empty() && !keys.access_key_secret.is_empty())
-        .ok_or_else(|| Error::storage("the server's token holds no keys"))?;
-    Ok(Token {
-        access_key: keys.access_key_id,
-        secret_key: keys.access_key_secret,
+    let token = serde_json::from_slice::<Credentials>(&answer.token).ok().map(|keys| Token {
+        access_key: keys.access_key_id.unwrap_or_default(),
+        secret_key: keys.access_key_secret.unwrap_or_default(),
         session_token: keys.security_token.filter(|token| !token.is_empty()),
         expires_ms: answer.expires_ms,
         options: answer.info.into_iter().map(|entry| (entry.key, entry.value)).collect(),
-    })
+    });
+    let is_whole = |token: &Token| match service.is_like_s3() {
+        true => !token.access_key.is_empty() && !token.secret_key.is_empty(),
+        false => token.session_token.is_some(),
+    };
+    token.filter(is_whole).ok_or_else(|| Error::storage("the server's token holds no keys"))
 }
 
 #[cfg(test)]

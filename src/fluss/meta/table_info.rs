@@ -142,10 +142,6 @@ impl TableInfo {
         self.definition.has_property("table.datalake.enabled", "true")
     }
 
-    pub(crate) fn may_have_partitions_in_lake(&self) -> bool {
-        self.is_partitioned() && self.has_lake()
-    }
-
     /// The primary key without the partition key: what tells rows apart within a bucket.
     pub(crate) fn stored_key(&self) -> Vec<usize> {
         self.primary_key

@@ -21,8 +21,17 @@ pub(super) struct Input<'a> {
     pub(super) rows: usize,
     /// Gives the values of a table column.
     pub(super) column: &'a dyn Fn(usize) -> Result<ArrayRef>,
-    /// The log records behind the rows, or `None` for current rows and cached rows.
-    pub(super) records: Option<&'a Records<'a>>,
+    pub(super) behind: Behind<'a>,
+}
+
+/// What is known of where rows came from.
+#[derive(Clone, Copy)]
+pub(super) enum Behind<'a> {
+    /// They are current rows, or cached.
+    Nothing,
+    Records(&'a Records<'a>),
+    /// A lake's columns of buckets, offsets and times.
+    Places(&'a dyn Fn(Meta) -> Result<ArrayRef>),
 }
 
 impl Layout {
@@ -33,7 +42,8 @@ impl Layout {
         input: &Input<'_>,
         keep: Option<&BooleanArray>,
     ) -> Result<RecordBatch> {
-        let kinds = input.records.map(Records::kinds).transpose()?.flatten();
+        let kinds =
+            if let Behind::Records(records) = input.behind { records.kinds()? } else { None };
         let kind = |row: usize| {
             kinds.as_ref().and_then(|kinds| kinds.get(row).copied()).unwrap_or(RowKind::Insert)
         };
@@ -65,7 +75,10 @@ impl Layout {
                 Origin::Table(column) => return (input.column)(column),
                 Origin::Meta(meta) => meta,
             };
-            Ok(match (meta, input.records) {
+            Ok(match (meta, input.behind) {
+                (Meta::Bucket | Meta::Offset | Meta::Timestamp, Behind::Places(place)) => {
+                    place(meta)?
+                }
                 (Meta::RowKind, _) => kinds
                     .as_deref()
                     .map_or_else(|| RowKind::inserts(input.rows), RowKind::to_column),
@@ -73,11 +86,15 @@ impl Layout {
                 (Meta::Table, _) => {
                     Arc::new(StringArray::new_repeated(&input.id.table, input.rows))
                 }
-                (Meta::Offset, Some(records)) => Arc::new(Int64Array::from(records.offsets())),
-                (Meta::Timestamp, Some(records)) => Arc::new(
+                (Meta::Offset, Behind::Records(records)) => {
+                    Arc::new(Int64Array::from(records.offsets()))
+                }
+                (Meta::Timestamp, Behind::Records(records)) => Arc::new(
                     TimestampMillisecondArray::from(records.commit_times()).with_timezone("UTC"),
                 ),
-                (Meta::Offset | Meta::Timestamp, None) => new_null_array(data_type, input.rows),
+                (Meta::Offset | Meta::Timestamp, Behind::Nothing) => {
+                    new_null_array(data_type, input.rows)
+                }
                 (Meta::ChangeType, _) => Arc::new(StringArray::from_iter_values(
                     rows().map(|row| change_type(kind(row), binlog)),
                 )),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use fluss_core::error::{Error, Result};
 use fluss_core::source::RowKind;
+use fluss_lake::PLACES;
 use serde::{Deserialize, Serialize};
 
 use crate::meta::TableInfo;
@@ -22,6 +23,11 @@ pub enum Shape {
     Binlog,
     /// The table's own columns, then [`Shape::FOUND_IN`]: what `UPDATE` and `DELETE` read.
     Located,
+    /// The lake alone, as it is now: the table's own columns, and with `places` those in which the
+    /// lake records where each row came from.
+    Lake {
+        places: bool,
+    },
 }
 
 impl Shape {
@@ -31,6 +37,11 @@ impl Shape {
     /// Whether it reads current rows, and not the log.
     pub fn is_current(self) -> bool {
         matches!(self, Self::Current | Self::Located)
+    }
+
+    /// Whether it reads a range of the log, and so takes a start and a stop.
+    pub fn is_log(self) -> bool {
+        matches!(self, Self::Log { .. } | Self::Changelog | Self::Binlog)
     }
 }
 
@@ -63,7 +74,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// `from_rows` says that the read starts with current rows, which have no offset or time.
+    /// `from_rows` says that the read starts with rows that may have no offset or time.
     pub(super) fn new(
         table: &TableInfo,
         shape: Shape,
@@ -85,17 +96,17 @@ impl Layout {
             meta(Meta::Offset, "_log_offset", DataType::Int64, false),
             meta(Meta::Timestamp, "_commit_timestamp", instant(), false),
         ];
+        let place = [
+            meta(Meta::Bucket, PLACES[0], DataType::Int32, false),
+            meta(Meta::Offset, PLACES[1], DataType::Int64, from_rows),
+            meta(Meta::Timestamp, PLACES[2], instant(), from_rows),
+        ];
         let columns: Vec<_> = match shape {
             Shape::Current => own.collect(),
             Shape::Located => {
                 own.chain([meta(Meta::Bucket, Shape::FOUND_IN, DataType::Int32, false)]).collect()
             }
             Shape::Log { metadata } => {
-                let place = [
-                    meta(Meta::Bucket, "__bucket", DataType::Int32, false),
-                    meta(Meta::Offset, "__offset", DataType::Int64, from_rows),
-                    meta(Meta::Timestamp, "__timestamp", instant(), from_rows),
-                ];
                 let table =
                     many_tables.then(|| meta(Meta::Table, "__table", DataType::Utf8, false));
                 let kind = (Origin::Meta(Meta::RowKind), RowKind::field());
@@ -103,6 +114,7 @@ impl Layout {
                     .chain(place.into_iter().chain(table).filter(|_| metadata))
                     .collect()
             }
+            Shape::Lake { places } => own.chain(place.into_iter().filter(|_| places)).collect(),
             Shape::Changelog => flink.into_iter().chain(own).collect(),
             Shape::Binlog if table.has_primary_key() => {
                 let row = || DataType::Struct(table.schema.fields().clone());

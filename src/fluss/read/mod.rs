@@ -1,12 +1,13 @@
 //! Reading tables: from options to splits, and from splits to batches.
 //!
 //! ```text
-//! ReadOptions ─▶ ReadSpec ─▶ FlussSource ─planning─▶ splits ─reader─▶ current rows, then the log
+//! ReadOptions ─▶ ReadSpec ─▶ FlussSource ─planning─▶ splits ─reader─▶ lake, current rows, log
 //! ```
 
 mod assemble;
 mod current;
 mod cursor;
+mod lake;
 mod layout;
 mod lease;
 mod log;

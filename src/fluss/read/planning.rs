@@ -10,8 +10,7 @@ use super::cursor::{StartCursor, StopCursor};
 use super::layout::Shape;
 use super::position::{BucketEnd, BucketPosition, BucketSplit, Merge};
 use super::tables::FlussSource;
-use crate::meta::{Bucket, OffsetKind, Snapshot, TableInfo};
-use crate::wire::messages::GetLakeSnapshot;
+use crate::meta::{Bucket, OffsetKind, Partition, Snapshot, TableInfo};
 
 /// The ids of a table's buckets.
 #[derive(Debug, Default)]
@@ -19,13 +18,30 @@ pub(super) struct Ids {
     /// The buckets that can hold a match.
     pub(super) wanted: Vec<SplitId>,
     pub(super) pruned: Vec<SplitId>,
+    pub(super) partitions: Vec<Partition>,
+}
+
+/// The splits of one table or several.
+#[derive(Debug)]
+pub(super) struct Planning {
+    pub(super) splits: Vec<BucketSplit>,
+    pub(super) pruned: Vec<SplitId>,
+    pub(super) rows: RowCount,
+    /// Whether some of the rows are in a lake and not in Fluss.
+    pub(super) needs_lake: bool,
+}
+
+impl Default for Planning {
+    fn default() -> Self {
+        Self { splits: Vec::new(), pruned: Vec::new(), rows: RowCount::Exact(0), needs_lake: false }
+    }
 }
 
 /// Where one bucket's log stands.
-struct Marks {
-    earliest: i64,
-    latest: i64,
-    snapshot: Option<Snapshot>,
+pub(super) struct Marks {
+    pub(super) earliest: i64,
+    pub(super) latest: i64,
+    pub(super) snapshot: Option<Snapshot>,
     /// The offset at each time that the read names, unless that time is still to come.
     times: HashMap<i64, i64>,
 }
@@ -51,79 +67,53 @@ impl FlussSource {
                 if wanted { &mut ids.wanted } else { &mut ids.pruned }.push(id);
             }
         }
-        if self.spec().shape.is_current() && table.is_partitioned() && table.has_lake() {
-            self.check_lake(table, partitions.iter().flatten().map(|p| p.id).collect()).await?;
-        }
+        ids.partitions = partitions.into_iter().flatten().collect();
         Ok(ids)
     }
 
-    /// Refuses lookups that could need a partition which lives only in the lake.
-    pub async fn check_partitions(&self, table: &TableInfo) -> Result<()> {
-        if table.may_have_partitions_in_lake() {
-            self.ids(table).await?;
-        }
-        Ok(())
-    }
-
-    /// Refuses to answer for a table if a partition that the query needs lives only in its lake.
-    async fn check_lake(&self, table: &TableInfo, live: BTreeSet<i64>) -> Result<()> {
-        let buckets = match self.client().ask(&GetLakeSnapshot { path: (&table.name).into() }).await
-        {
-            Err(e) if e.kind() == ErrorKind::NotFound => return Ok(()),
-            answer => answer?.buckets,
-        };
-        let needed = buckets
-            .iter()
-            .filter(|b| b.partition_id.is_some_and(|id| !live.contains(&id)))
-            .find(|bucket| {
-                let values: Vec<_> = bucket
-                    .partition_name
-                    .iter()
-                    .flat_map(|name| name.split('$'))
-                    .map(str::to_owned)
-                    .collect();
-                self.narrowing.keeps_partition(table, self.layout(), &values)
-            });
-        needed.map_or(Ok(()), |_| Err(only_in_lake(table, "some of its partitions")))
-    }
-
-    /// The splits for `ids`, from `start` to the source's stop.
+    /// The splits for `ids`, from `start` to the source's stop, without a lake.
     pub(super) async fn splits(
         &self,
         table: &TableInfo,
         ids: Vec<SplitId>,
         start: &StartCursor,
     ) -> Result<Vec<BucketSplit>> {
-        let from_rows = *start == StartCursor::Full && table.has_primary_key();
-        let marks = self.marks(table, &ids, start, from_rows).await?;
-        let split = |(id, marks): (SplitId, Marks)| {
-            let position = self.position(table, &id, start, &marks).map_err(|e| e.context(&id))?;
-            let end = self.end(&id, &marks);
-            if let (BucketPosition::Current(merge), Some(end)) = (position, end.offset())
-                && end < merge.log_to
-            {
-                return Err(Error::invalid(format!(
-                    "{id}: 'full' starts from the current rows, so it cannot stop in the past"
-                )));
-            }
-            let split = BucketSplit { id, position, end };
-            Ok(if from_rows { split } else { self.narrow(split, &marks) })
-        };
-        ids.into_iter().zip(marks).map(split).collect()
+        let marks = self.marks(table, &ids, start).await?;
+        ids.into_iter().zip(marks).map(|(id, marks)| self.split(table, id, start, &marks)).collect()
     }
 
-    async fn marks(
+    pub(super) fn split(
+        &self,
+        table: &TableInfo,
+        id: SplitId,
+        start: &StartCursor,
+        marks: &Marks,
+    ) -> Result<BucketSplit> {
+        let position = self.position(table, &id, start, marks).map_err(|e| e.context(&id))?;
+        let latest = marks.latest.max(marks.snapshot.map_or(0, |snapshot| snapshot.log_offset));
+        let end = self.end(&id, marks, latest);
+        if let (BucketPosition::Current(merge), Some(end)) = (position, end.offset())
+            && end < merge.log_to
+        {
+            return Err(Error::invalid(format!(
+                "{id}: 'full' starts from the current rows, so it cannot stop in the past"
+            )));
+        }
+        let split = BucketSplit { id, position, end };
+        Ok(if from_rows(table, start) { split } else { self.narrow(split, marks) })
+    }
+
+    pub(super) async fn marks(
         &self,
         table: &TableInfo,
         ids: &[SplitId],
         start: &StartCursor,
-        from_rows: bool,
     ) -> Result<Vec<Marks>> {
         let client = self.client();
         let buckets: Vec<Bucket> = ids.iter().map(Bucket::from).collect();
         // Snapshots are listed first, so that none is ahead of the latest offset.
         let partitions: BTreeSet<_> =
-            ids.iter().filter(|_| from_rows).map(|id| id.partition.clone()).collect();
+            ids.iter().filter(|_| from_rows(table, start)).map(|id| id.partition.clone()).collect();
         let snapshots = stream::iter(partitions).map(|p| async move {
             Ok::<_, Error>((client.snapshots(table, p.as_ref()).await?, p))
         });
@@ -188,9 +178,6 @@ impl FlussSource {
                     )));
                 }
             },
-            StartCursor::Full if earliest > 0 && table.has_lake() => {
-                return Err(only_in_lake(table, "its older rows"));
-            }
             StartCursor::Earliest | StartCursor::Full => BucketPosition::Earliest(earliest),
             StartCursor::Latest => BucketPosition::Offset(latest),
             StartCursor::Timestamp(millis) => marks
@@ -210,8 +197,8 @@ impl FlussSource {
         })
     }
 
-    fn end(&self, id: &SplitId, marks: &Marks) -> BucketEnd {
-        let latest = marks.latest.max(marks.snapshot.map_or(0, |snapshot| snapshot.log_offset));
+    /// Where a read of a bucket whose log has reached `latest` stops.
+    pub(super) fn end(&self, id: &SplitId, marks: &Marks, latest: i64) -> BucketEnd {
         match &self.spec().stop {
             StopCursor::Latest => BucketEnd::Offset(latest),
             StopCursor::Never => BucketEnd::Never,
@@ -259,7 +246,9 @@ impl FlussSource {
     /// How many rows `splits` of `table` hold.
     pub(super) async fn count(&self, table: &TableInfo, splits: &[BucketSplit]) -> RowCount {
         let span = |split: &BucketSplit| match (split.position, split.end) {
-            (BucketPosition::Current(_), BucketEnd::Offset(end)) => u64::try_from(end).ok(),
+            (BucketPosition::Current(_) | BucketPosition::Lake(_), BucketEnd::Offset(end)) => {
+                u64::try_from(end).ok()
+            }
             (BucketPosition::Time { .. }, _) => None,
             (position, BucketEnd::Offset(end)) => {
                 Some(u64::try_from(end - position.offset()).unwrap_or(0))
@@ -299,10 +288,7 @@ impl FlussSource {
     }
 }
 
-fn only_in_lake(table: &TableInfo, what: &str) -> Error {
-    Error::unsupported(format!(
-        "{what} live only in the lake, which cannot be read here, so a query of {0} would miss them. \
-         Query the lake itself, or {0}$log for what Fluss still holds.",
-        table.name
-    ))
+/// Whether a read begins with current rows.
+fn from_rows(table: &TableInfo, start: &StartCursor) -> bool {
+    *start == StartCursor::Full && table.has_primary_key()
 }

@@ -62,10 +62,37 @@ pub(crate) enum BucketPosition {
     /// Among a primary-key table's current rows, which come before its log.
     #[serde(rename = "rows")]
     Current(Merge),
+    /// Among the rows of the table's lake, which come before its log.
+    Lake(LakeBase),
+}
+
+/// A place among the rows that a lake's snapshot has of a bucket. They stand for its log before
+/// `log_from`. In a primary-key table, a change between there and `log_to` hides the row of its key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct LakeBase {
+    pub(crate) snapshot: i64,
+    /// Among how many splits the partition's files are shared.
+    pub(crate) of: i32,
+    /// If the log before this offset has been read already: then only the rows that came from the
+    /// bucket's later offsets count.
+    pub(crate) since: Option<i64>,
+    pub(crate) log_from: i64,
+    pub(crate) log_to: i64,
+    /// How many of the rows have been passed, hidden ones too.
+    pub(crate) done: u64,
+}
+
+impl LakeBase {
+    /// The rows that the log adds to the lake's, if it is a primary-key table's and has any.
+    pub(crate) fn tail(&self) -> Option<Merge> {
+        let Self { log_from, log_to, .. } = *self;
+        (log_from < log_to).then_some(Merge { snapshot: None, log_from, log_to, done: 0 })
+    }
 }
 
 /// A place among the rows that a bucket held at offset `log_to`: a snapshot, if there is one,
-/// merged with the log from `log_from`. These rows have one fixed order.
+/// merged with the log from `log_from`. These rows have one fixed order. After a lake's rows, they are
+/// only the rows of the keys that this part of the log changes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Merge {
     pub(crate) snapshot: Option<i64>,
@@ -95,13 +122,14 @@ impl BucketPosition {
             Self::Earliest(offset) | Self::Offset(offset) | Self::Time { from: offset, .. } => {
                 offset
             }
-            Self::Current(merge) => merge.log_to,
+            Self::Current(Merge { log_to, .. }) | Self::Lake(LakeBase { log_to, .. }) => log_to,
         }
     }
 
     /// Whether nothing is left to read before `end`.
     pub(crate) fn is_at(&self, end: BucketEnd) -> bool {
-        !matches!(self, Self::Current(_)) && end.offset().is_some_and(|end| self.offset() >= end)
+        !matches!(self, Self::Current(_) | Self::Lake(_))
+            && end.offset().is_some_and(|end| self.offset() >= end)
     }
 }
 
@@ -124,6 +152,9 @@ pub(super) fn show_range(split: &BucketSplit) -> String {
             format!("snapshot {id}+{log_from}")
         }
         BucketPosition::Current(Merge { log_from, .. }) => format!("replay {log_from}"),
+        BucketPosition::Lake(LakeBase { snapshot, log_from, .. }) => {
+            format!("lake {snapshot}+{log_from}")
+        }
     };
     match split.end {
         BucketEnd::Offset(offset) | BucketEnd::FutureOffset(offset) => format!("{from}..{offset}"),
@@ -135,6 +166,21 @@ pub(super) fn show_range(split: &BucketSplit) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn stored_positions_in_a_lake_keep_their_meaning_and_their_text() {
+        let stored = include_str!("../../../tests/fixtures/checkpoint/positions-v2-lake.json");
+        let stored: serde_json::Value = serde_json::from_str(stored).unwrap();
+        let splits: Vec<Split> = serde_json::from_value(stored["splits"].clone()).unwrap();
+        let shown = ["lake 7+0..0", "lake 9+90..", "lake 3051729675574597004+90..100"];
+        for (split, shown) in splits.iter().zip(shown) {
+            let (own, witness) = decode(split).unwrap();
+            assert_eq!(
+                (show_range(&own).as_str(), &encode(&own, witness).unwrap()),
+                (shown, split)
+            );
+        }
+    }
 
     #[test]
     fn stored_positions_keep_their_meaning_and_their_text() {

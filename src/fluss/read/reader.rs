@@ -1,24 +1,26 @@
 //! What all splits of one scan share: fetchers, budgets, the cache and the making of batches.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use fluss_core::error::{Error, Result};
 use fluss_core::source::{self, Budget, Counter, Plan, ScanContext, SplitId};
+use fluss_lake::Resources;
 use parking_lot::Mutex;
 
-use super::assemble::Input;
+use super::assemble::{Behind, Input};
 use super::current::Fetchers;
 use super::layout::Meta;
 use super::lease::Lease;
 use super::log::{Budgets, Fetcher, Run};
-use super::position::{BucketPosition, Merge};
+use super::position::BucketPosition;
 use super::tables::FlussSource;
 use super::values::{Schemas, sorted};
-use crate::cache::{Key, Piece, Visit};
+use crate::cache::{Key, Piece, Sequence, Visit};
 
 pub(super) type Chunk = source::Chunk<BucketPosition>;
 
@@ -27,6 +29,8 @@ pub(super) struct Planned {
     pub(super) lease: Option<Arc<Lease>>,
     /// Whether the read stops at a time that had yet to come.
     pub(super) stops_later: bool,
+    /// Whether some of its rows are in a lake and not in Fluss.
+    pub(super) needs_lake: bool,
 }
 
 impl Planned {
@@ -45,6 +49,7 @@ pub(super) struct FlussReader {
     tables: Mutex<HashMap<i64, Arc<Fetchers>>>,
     budgets: Budgets,
     snapshot_budget: Arc<Budget>,
+    lake_resources: OnceLock<Resources>,
     pub(super) cache: Option<Visit>,
     pub(super) lease: Option<Arc<Lease>>,
     splits: usize,
@@ -76,6 +81,7 @@ impl FlussReader {
             cache: connection.cache().visit(&scan.memory).filter(|_| cacheable),
             budgets: Budgets { fetched: budget(), decoded: budget() },
             snapshot_budget: budget(),
+            lake_resources: OnceLock::new(),
             tables: Mutex::default(),
             splits: plan.splits.len(),
             active: AtomicUsize::new(0),
@@ -117,18 +123,26 @@ impl FlussReader {
         Ok(fetchers)
     }
 
-    /// The cache's key for the split's log, or for the current rows of `merge`.
+    pub(super) fn lake_resources(&self) -> &Resources {
+        let buffer = self.source.connection().options().scan_buffer_bytes;
+        self.lake_resources.get_or_init(|| Resources::new(&self.scan, buffer))
+    }
+
+    /// The cache's key for some rows of a split.
     pub(super) async fn cache_key(
         &self,
         fetchers: &Fetchers,
         id: &SplitId,
-        merge: Option<Merge>,
+        sequence: Sequence,
     ) -> Option<Key> {
         self.cache.as_ref()?;
-        let leader =
-            fetchers.values.client.leader(fetchers.values.table(), id.into()).await.ok()?;
-        let current = merge.map(|merge| (merge.snapshot, merge.log_from, merge.log_to));
-        Some(Key { epoch: leader.epoch(), created: id.created, bucket: id.into(), current })
+        let (client, table) = (&fetchers.values.client, fetchers.values.table());
+        let epoch = match sequence {
+            // No server can change these rows, and their partition may have no leader.
+            Sequence::Lake { .. } => 0,
+            _ => client.leader(table, id.into()).await.ok()?.epoch(),
+        };
+        Some(Key { epoch, created: id.created, bucket: id.into(), sequence })
     }
 
     /// Makes the scan's batch, and offers each decoded column to the cache at the place `cache_at`.
@@ -167,7 +181,7 @@ impl FlussReader {
             id,
             rows: records.rows,
             column: &|index| records.column(index),
-            records: Some(&records),
+            behind: Behind::Records(&records),
         };
         let dense = run.offsets.end - run.offsets.start == records.rows as i64;
         let batch =
@@ -183,6 +197,17 @@ impl FlussReader {
 
     /// Reads rows from `at`, and before `limit`, from the cache alone if it can.
     pub(super) fn recall(&self, id: &SplitId, key: Key, at: i64, limit: i64) -> Result<Recalled> {
+        self.recall_some(id, key, at..limit, |_| Ok(None))
+    }
+
+    /// The same, with only those of the first so many rows that `keep` chooses.
+    pub(super) fn recall_some(
+        &self,
+        id: &SplitId,
+        key: Key,
+        Range { start: at, end: limit }: Range<i64>,
+        keep: impl FnOnce(usize) -> Result<Option<BooleanArray>>,
+    ) -> Result<Recalled> {
         let Some(cache) = &self.cache else { return Ok(Recalled::Unknown) };
         let (pieces, length) = cache.get(key, &self.columns, at);
         if at >= limit || length == Some(at) {
@@ -214,7 +239,8 @@ impl FlussReader {
             }
         }
         // Columns that are missing do no harm as long as no row matches.
-        match self.assemble(Input { id, rows, column: &column, records: None }, None, None) {
+        let input = Input { id, rows, column: &column, behind: Behind::Nothing };
+        match self.assemble(input, keep(rows)?.as_ref(), None) {
             Ok(batch) => {
                 self.scan.metrics.add(Counter::RowsFromCache, rows);
                 Ok(Recalled::Batch(batch, end))

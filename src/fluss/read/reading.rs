@@ -1,4 +1,5 @@
-//! Turns a split into chunks: current rows first, if the split starts with them, then its log.
+//! Turns a split into chunks: the lake's rows and the current rows, if the split starts with them,
+//! and then its log.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -6,18 +7,19 @@ use std::time::Instant;
 
 use arrow::array::{ArrayRef, BooleanArray};
 use arrow::buffer::BooleanBuffer;
-use fluss_core::error::Result;
+use fluss_core::error::{Error, ErrorKind, Result};
 use fluss_core::runtime;
 use fluss_core::runtime::Task;
 use fluss_core::source::{self, Counter, Permit, Reader, Split, SplitId};
 use futures::stream::{self, BoxStream, FuturesOrdered, StreamExt};
 
-use super::assemble::Input;
+use super::assemble::{Behind, Input};
 use super::current::{CurrentRows, Fetchers, Part, live_records};
+use super::lake::{self, LakePhase};
 use super::log::{Expiry, LogStream, Records, cut_back, rewritten};
 use super::position::{self, BucketEnd, BucketPosition, BucketSplit, KeptPosition, Merge};
 use super::reader::{Chunk, FlussReader, Recalled};
-use crate::cache::Key;
+use crate::cache::{Key, Sequence};
 use crate::format::log::batch::Witness;
 
 impl Reader for FlussReader {
@@ -26,8 +28,14 @@ impl Reader for FlussReader {
         if position.is_at(end) {
             return Ok(stream::empty().boxed());
         }
-        let reading =
-            Reading { reader: self, id: Arc::new(id), position, witness, end, phase: Phase::Start };
+        let reading = Reading {
+            reader: self,
+            id: Arc::new(id),
+            position,
+            witness,
+            end,
+            phase: Phase::Start(None),
+        };
         let chunks = stream::try_unfold(reading, |mut reading| async move {
             let Some(Chunk { batch, position, lag }) = reading.next().await? else {
                 return Ok(None);
@@ -54,7 +62,9 @@ struct Reading {
 }
 
 enum Phase {
-    Start,
+    /// Before a phase. After a lake's rows, it may know which of the tail's records are current.
+    Start(Option<BooleanBuffer>),
+    Lake(Box<LakePhase>),
     Current(Box<CurrentPhase>),
     Log(Box<LogPhase>),
 }
@@ -62,6 +72,7 @@ enum Phase {
 struct CurrentPhase {
     fetchers: Arc<Fetchers>,
     key: Option<Key>,
+    live: Option<BooleanBuffer>,
     /// The open rows and how many of them have been read, once the cache has no more.
     open: Option<(CurrentRows, u64)>,
 }
@@ -69,6 +80,8 @@ struct CurrentPhase {
 struct LogPhase {
     log: LogStream,
     key: Option<Key>,
+    /// Whether a lake may stand in for offsets that have expired.
+    has_lake: bool,
     /// The runs that are decoded ahead, each with its witness and the memory that it holds.
     decoding: FuturesOrdered<Task<(Chunk, Option<Witness>, Permit)>>,
     _active: Active,
@@ -85,10 +98,19 @@ impl Drop for Active {
 
 impl Reading {
     async fn next(&mut self) -> Result<Option<Chunk>> {
-        if matches!(self.phase, Phase::Start) {
-            self.phase = self.begin().await?;
+        if let Phase::Start(live) = &mut self.phase {
+            let live = live.take();
+            self.phase = self.begin(live).await?;
         }
         let chunk = match (&mut self.phase, self.position) {
+            (Phase::Lake(phase), BucketPosition::Lake(base)) => {
+                let chunk = phase.next(&self.reader, &self.id, base).await;
+                let chunk = chunk.map_err(|e| e.context(&self.id))?;
+                if !matches!(chunk.position, BucketPosition::Lake(_)) {
+                    self.phase = Phase::Start(phase.live());
+                }
+                Some(chunk)
+            }
             (Phase::Current(phase), BucketPosition::Current(merge)) => {
                 let chunk = phase
                     .next(&self.reader, &self.id, merge)
@@ -100,12 +122,18 @@ impl Reading {
                         .iter()
                         .filter(|_| merge.snapshot.is_some())
                         .for_each(|lease| lease.passed());
-                    self.phase = Phase::Start;
+                    self.phase = Phase::Start(None);
                 }
                 Some(chunk)
             }
             (Phase::Log(phase), position) => {
-                let (chunk, witness) = phase.next(&self.reader, &self.id, position).await?.unzip();
+                let (chunk, witness) = match phase.next(&self.reader, &self.id, position).await {
+                    Err(error) if phase.has_lake && error.kind() == ErrorKind::OffsetOutOfRange => {
+                        Some((self.pass_expired(error).await?, None))
+                    }
+                    next => next?,
+                }
+                .unzip();
                 self.witness = witness.flatten().or(self.witness);
                 chunk
             }
@@ -115,41 +143,78 @@ impl Reading {
         Ok(chunk)
     }
 
-    async fn begin(&self) -> Result<Phase> {
-        let Self { reader, id, .. } = self;
+    async fn begin(&mut self, live: Option<BooleanBuffer>) -> Result<Phase> {
+        let (reader, id) = (&self.reader, &self.id);
         let fetchers = reader.fetchers(id).await?;
-        if let BucketPosition::Current(merge) = self.position {
-            // The current rows are counted, so they must come from the same tail as before.
-            if let Some(witness) = self.witness {
-                let (client, table) = (&fetchers.values.client, fetchers.values.table());
-                let holds = client.holds(table, (&**id).into(), witness).await;
-                if !holds.map_err(|e| e.context(id))? {
-                    return Err(cut_back(rewritten(witness)).context(id));
-                }
-            }
-            let key = reader.cache_key(&fetchers, id, Some(merge)).await;
-            return Ok(Phase::Current(Box::new(CurrentPhase { fetchers, key, open: None })));
-        }
-        let expiry = if reader.source.connection().options().skip_expired {
-            Expiry::Skip
-        } else {
-            Expiry::Fail
+        let (client, table) = (&fetchers.values.client, fetchers.values.table());
+        let tail = match self.position {
+            BucketPosition::Current(merge) => Some(merge),
+            BucketPosition::Lake(base) => base.tail(),
+            _ => None,
         };
+        // The rows are counted, so they must come from the same tail as before.
+        if let Some(witness) = self.witness.filter(|_| tail.is_some())
+            && !client.holds(table, (&**id).into(), witness).await.map_err(|e| e.context(id))?
+        {
+            return Err(cut_back(rewritten(witness)).context(id));
+        }
+        match self.position {
+            BucketPosition::Lake(base) => {
+                let phase = LakePhase::open(reader, fetchers, id, base).await;
+                Ok(Phase::Lake(Box::new(phase.map_err(|e| e.context(id))?)))
+            }
+            BucketPosition::Current(Merge { snapshot, log_from, log_to, .. }) => {
+                let sequence = Sequence::Current { snapshot, log: (log_from, log_to) };
+                let key = reader.cache_key(&fetchers, id, sequence).await;
+                Ok(Phase::Current(Box::new(CurrentPhase { fetchers, key, live, open: None })))
+            }
+            _ => {
+                let has_lake = lake::can_catch_up(&reader.source, table);
+                Ok(self.begin_log(&fetchers, has_lake).await)
+            }
+        }
+    }
+
+    /// Goes on after `error` has said that the log lacks the position: in the lake, or else after the
+    /// gap if the options allow that.
+    async fn pass_expired(&mut self, error: Error) -> Result<Chunk> {
+        let source = &self.reader.source;
+        let base = source.catch_up(&self.id, self.position.offset(), self.end).await;
+        let position = match base.map_err(|e| e.context(&self.id))? {
+            Some(base) => {
+                (self.phase, self.witness) = (Phase::Start(None), None);
+                BucketPosition::Lake(base)
+            }
+            None if source.connection().options().skip_expired && source.spec().shape.is_log() => {
+                let fetchers = self.reader.fetchers(&self.id).await?;
+                self.phase = self.begin_log(&fetchers, false).await;
+                self.position
+            }
+            None => return Err(error),
+        };
+        Ok(Chunk { batch: self.reader.scan.empty_batch(), position, lag: 0 })
+    }
+
+    async fn begin_log(&mut self, fetchers: &Fetchers, has_lake: bool) -> Phase {
+        let (reader, id) = (&self.reader, &self.id);
+        let skips = reader.source.connection().options().skip_expired && !has_lake;
+        let expiry = if skips { Expiry::Skip } else { Expiry::Fail };
         let log = LogStream::new(&fetchers.values, id, self.position, self.end, expiry)
             .after(self.witness)
             .expect(reader.scan.limit);
         // Only a bounded range of a log table is cached, because there each offset is one insert.
         let plain = !fetchers.values.table().has_primary_key()
-            && matches!(self.end, BucketEnd::Offset(_))
+            && matches!(self.end, BucketEnd::Offset(end) if end > self.position.offset())
             && !matches!(self.position, BucketPosition::Time { .. });
-        let key = if plain { reader.cache_key(&fetchers, id, None).await } else { None };
+        let key = if plain { reader.cache_key(fetchers, id, Sequence::Log).await } else { None };
         reader.active.fetch_add(1, Ordering::Relaxed);
-        Ok(Phase::Log(Box::new(LogPhase {
+        Phase::Log(Box::new(LogPhase {
             log,
             key,
+            has_lake,
             decoding: FuturesOrdered::new(),
             _active: Active(Arc::clone(reader)),
-        })))
+        }))
     }
 }
 
@@ -178,7 +243,7 @@ impl CurrentPhase {
                     Some(Recalled::End) => return Ok(last(at)),
                     _ => {}
                 }
-                let current = CurrentRows::open(&self.fetchers, id, at).await?;
+                let current = CurrentRows::open(&self.fetchers, id, at, self.live.take()).await?;
                 self.key = self.key.filter(|_| current.merge == at && current.is_repeatable());
                 closed.insert((current, 0))
             }
@@ -199,7 +264,7 @@ impl CurrentPhase {
             let cache_at = self.key.map(|key| (key, *passed as i64));
             *passed += count as u64;
             reader.assemble(
-                Input { id, rows: count, column, records: None },
+                Input { id, rows: count, column, behind: Behind::Nothing },
                 keep.as_ref(),
                 cache_at,
             )

@@ -13,8 +13,10 @@ use fluss_core::source::{Plan, Reader, RowCount, ScanContext, Source, Split, Spl
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::cursor::{StartCursor, StopCursor};
+use super::lake::Survey;
 use super::layout::Shape;
 use super::lease::Lease;
+use super::planning::Planning;
 use super::position::{self, BucketEnd, BucketPosition, BucketSplit};
 use super::reader::{FlussReader, Planned};
 use super::spec::{ReadSpec, Tables};
@@ -25,6 +27,25 @@ use crate::meta::{Bucket, OffsetKind, TableInfo};
 const CLOCK_POLL: Duration = Duration::from_millis(100);
 
 impl FlussSource {
+    async fn plan_table(&self, table: &TableInfo) -> Result<Planning> {
+        let ReadSpec { shape, start, .. } = self.spec();
+        if matches!(shape, Shape::Lake { .. }) {
+            return self.plan_lake(table).await;
+        }
+        if *start == StartCursor::Full && table.has_lake() {
+            return self.unite(table, self.survey(table).await?).await;
+        }
+        let ids = self.ids(table).await?;
+        let splits = self.splits(table, ids.wanted, start).await?;
+        let rows = self.count(table, &splits).await;
+        Ok(Planning { splits, pruned: ids.pruned, rows, needs_lake: false })
+    }
+
+    /// Whether lookups would miss rows of `plan`, because those are only in a lake.
+    pub fn needs_lake(plan: &Plan) -> bool {
+        Planned::of(plan).is_some_and(|planned| planned.needs_lake)
+    }
+
     /// The splits of the source's tables that are not among `known`, each from its beginning.
     async fn new_splits(&self, known: &[SplitId]) -> Result<Vec<BucketSplit>> {
         // A bucket that appears later holds nothing from before the read began.
@@ -40,7 +61,13 @@ impl FlussSource {
             let found = async {
                 let mut ids = self.ids(&table).await?.wanted;
                 ids.retain(|id| !known.contains(id));
-                if ids.is_empty() { Ok(Vec::new()) } else { self.splits(&table, ids, &start).await }
+                if ids.is_empty() {
+                    Ok(Vec::new())
+                } else if start == StartCursor::Full && table.has_lake() {
+                    Ok(self.unite(&table, Survey::of(ids)).await?.splits)
+                } else {
+                    self.splits(&table, ids, &start).await
+                }
             };
             match found.await {
                 Ok(found) => splits.extend(found),
@@ -82,12 +109,13 @@ impl FlussSource {
         Ok(false)
     }
 
-    fn plan_of(&self, splits: &[BucketSplit], rows: RowCount) -> Result<Plan> {
+    fn plan_of(&self, splits: &[BucketSplit], rows: RowCount, needs_lake: bool) -> Result<Plan> {
         let waits = |split: &BucketSplit| matches!(split.end, BucketEnd::Time(_));
         let planned = Planned {
             lease: Lease::take(self.client(), splits).map(Arc::new),
             stops_later: self.stop_time().is_some()
                 && (splits.is_empty() || splits.iter().any(waits)),
+            needs_lake,
         };
         let guard = Some(Arc::new(planned) as Arc<dyn Any + Send + Sync>);
         let splits = splits.iter().map(Split::encode).collect::<Result<_>>()?;
@@ -102,13 +130,36 @@ impl FlussSource {
     async fn witnessed(&self, split: Split) -> Result<Split> {
         let (own, witness) = position::decode(&split)?;
         let offset = own.position.offset();
-        let is_at_start = offset == 0 || matches!(own.position, BucketPosition::Earliest(_));
-        if witness.is_some() || is_at_start || own.position.is_at(own.end) {
+        let needs_none = match own.position {
+            BucketPosition::Earliest(_) => true,
+            // What has been tiered is never cut back, and may have left the log.
+            BucketPosition::Lake(base) => base.tail().is_none(),
+            _ => offset == 0,
+        };
+        if witness.is_some() || needs_none || own.position.is_at(own.end) {
             return Ok(split);
         }
         let table = self.table_of(&own.id).await?;
         let witness = self.client().witness_at(&table, Bucket::from(&own.id), offset - 1).await;
         position::encode(&own, witness.map_err(|e| e.context(&own.id))?)
+    }
+}
+
+/// What is left to read of a split whose bucket Fluss does not have: its rows in the lake.
+fn outlive(split: BucketSplit, has_table: bool) -> Result<Option<BucketSplit>> {
+    let id = &split.id;
+    if id.partition.as_ref().is_none_or(|partition| partition.id >= 0) {
+        log::warn!("{id} has been dropped since the checkpoint");
+    }
+    match split.position {
+        BucketPosition::Lake(base) if has_table && base.tail().is_some() => Err(Error::new(
+            ErrorKind::TableChanged,
+            format!("{id} was dropped while its rows were partly read. Start again from 'full'."),
+        )),
+        BucketPosition::Lake(base) if has_table => {
+            Ok(Some(BucketSplit { end: BucketEnd::Offset(base.log_to), ..split }))
+        }
+        _ => Ok(None),
     }
 }
 
@@ -120,6 +171,7 @@ impl Source for FlussSource {
             Shape::Log { .. } => "$log",
             Shape::Changelog => "$changelog",
             Shape::Binlog => "$binlog",
+            Shape::Lake { .. } => "$lake",
         };
         format!("{}{suffix}", self.spec().tables)
     }
@@ -134,13 +186,13 @@ impl Source for FlussSource {
 
     async fn plan(&self) -> Result<Plan> {
         let ReadSpec { start, stop, .. } = self.spec();
-        let (mut splits, mut pruned, mut rows) = (Vec::new(), Vec::new(), RowCount::Exact(0));
+        let Planning { mut splits, mut pruned, mut rows, mut needs_lake } = Planning::default();
         for table in self.tables() {
-            let ids = self.ids(&table).await?;
-            let planned = self.splits(&table, ids.wanted, start).await?;
-            rows = rows.plus(self.count(&table, &planned).await);
-            splits.extend(planned);
-            pruned.extend(ids.pruned);
+            let planned = self.plan_table(&table).await?;
+            splits.extend(planned.splits);
+            pruned.extend(planned.pruned);
+            rows = rows.plus(planned.rows);
+            needs_lake |= planned.needs_lake;
         }
         let start = if let StartCursor::Offsets(offsets) = start { Some(offsets) } else { None };
         let stop = if let StopCursor::Offsets(offsets) = stop { Some(offsets) } else { None };
@@ -150,7 +202,7 @@ impl Source for FlussSource {
             )?;
         }
         let is_stream = self.spec().stop == StopCursor::Never;
-        self.plan_of(&splits, if is_stream { RowCount::Unknown } else { rows })
+        self.plan_of(&splits, if is_stream { RowCount::Unknown } else { rows }, needs_lake)
     }
 
     async fn resume(&self, splits: Vec<Split>) -> Result<Plan> {
@@ -173,12 +225,20 @@ impl Source for FlussSource {
                         id.table
                     )));
                 }
-                _ if !live.contains(id) => log::warn!("{id} has been dropped since the checkpoint"),
                 _ => {}
             }
         }
-        let kept = splits.iter().filter(|split| live.contains(&split.id));
-        let kept = kept.map(position::decode).collect::<Result<Vec<_>>>()?;
+        let mut kept = Vec::new();
+        for split in &splits {
+            let (split, witness) = position::decode(split)?;
+            match live.contains(&split.id) {
+                true => kept.push((split, witness)),
+                false => {
+                    let has_table = self.known(&split.id.table).is_some();
+                    kept.extend(outlive(split, has_table)?.map(|split| (split, None)));
+                }
+            }
+        }
         let (mut splits, witnesses): (Vec<BucketSplit>, Vec<_>) = kept.into_iter().unzip();
         // A start that still moved with the log would pass in silence over all that was written and
         // expired since the checkpoint.
@@ -193,8 +253,9 @@ impl Source for FlussSource {
         let was_stream = splits.iter().any(|split| split.end == BucketEnd::Never);
         if is_stream || was_stream {
             for table in self.tables() {
+                let has_log = |id: &SplitId| id.table_id == table.id && live.contains(id);
                 let mut own: Vec<_> =
-                    splits.iter_mut().filter(|split| split.id.table_id == table.id).collect();
+                    splits.iter_mut().filter(|split| has_log(&split.id)).collect();
                 let fresh = self
                     .splits(
                         &table,
@@ -207,7 +268,7 @@ impl Source for FlussSource {
             let known: Vec<_> = splits.iter().map(|split| split.id.clone()).collect();
             splits.extend(self.new_splits(&known).await?);
         }
-        let mut plan = self.plan_of(&splits, RowCount::Unknown)?;
+        let mut plan = self.plan_of(&splits, RowCount::Unknown, false)?;
         for ((planned, split), witness) in plan.splits.iter_mut().zip(&splits).zip(witnesses) {
             *planned = position::encode(split, witness)?;
         }

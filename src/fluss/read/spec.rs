@@ -29,14 +29,14 @@ pub enum Tables {
 impl ReadSpec {
     /// The whole of one table in the given shape.
     pub fn of(table: TableName, shape: Shape) -> Self {
-        let start = if shape.is_current() { StartCursor::Full } else { StartCursor::Earliest };
+        let start = if shape.is_log() { StartCursor::Earliest } else { StartCursor::Full };
         Self { tables: Tables::List(vec![table]), shape, start, stop: StopCursor::Latest }
     }
 
     pub(super) fn check(&self) -> Result<()> {
         match (&self.start, &self.stop) {
             (StartCursor::Full, StopCursor::Latest) => Ok(()),
-            _ if self.shape.is_current() => Err(Error::invalid(
+            _ if !self.shape.is_log() => Err(Error::invalid(
                 "a read of the current rows takes no start or stop: those are for the log",
             )),
             (StartCursor::Latest, StopCursor::Latest) => Err(Error::invalid(

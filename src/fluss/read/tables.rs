@@ -54,8 +54,8 @@ impl FlussSource {
         let first = tables.iter().min_by_key(|table| table.columns().len()).cloned();
         let first =
             first.ok_or_else(|| Error::not_found(format!("no table matches {}", spec.tables)))?;
-        let from_rows =
-            spec.start == StartCursor::Full && (first.has_primary_key() || spec.has_many());
+        let from_rows = spec.start == StartCursor::Full
+            && (first.has_primary_key() || first.has_lake() || spec.has_many());
         let layout = Arc::new(Layout::new(&first, spec.shape, from_rows, spec.has_many())?);
         // This happens while a column is being added to the tables one after the other.
         if let Some(wider) = tables.iter().find(|table| {

@@ -476,10 +476,14 @@ messages! {
         path: TablePath = (message, required, tag = 1),
     }
     GetLakeSnapshotResponse {
+        table_id: i64 = (int64, required, tag = 1),
+        snapshot_id: i64 = (int64, required, tag = 2),
         buckets: Vec<LakeBucket> = (message, repeated, tag = 3),
     }
     LakeBucket {
         partition_id: Option<i64> = (int64, optional, tag = 1),
+        bucket: i32 = (int32, required, tag = 2),
+        log_offset: Option<i64> = (int64, optional, tag = 3),
         partition_name: Option<String> = (string, optional, tag = 4),
     }
     GetFileToken {}

@@ -38,8 +38,8 @@ pub fn with_calls<F: Future>(calls: Vec<String>, planning: F) -> impl Future<Out
 /// A Fluss cluster as a DataFusion catalog, whose schemas are its databases.
 ///
 /// It is live: a table is found as soon as it exists. Beside each table `t` stand `t$log`,
-/// `t$changelog`, `t$binlog`, `t$buckets`, `t$partitions`, `t$snapshots` and `t$options`. Views
-/// and external tables are kept in memory, and dropping one touches nothing in Fluss.
+/// `t$changelog`, `t$binlog`, `t$buckets`, `t$partitions`, `t$snapshots`, `t$options`, `t$lake` and
+/// `t$lake$snapshots`. Views and external tables are kept in memory, and dropping one touches nothing in Fluss.
 #[derive(Debug)]
 pub struct FlussCatalog {
     connection: FlussConnection,
@@ -120,7 +120,9 @@ impl Database {
                 return Ok(None);
             }
             match self.connection.client().find_table(&table).await {
-                Ok(table) => Ok(Some(relations::relation(&self.connection, table, relation)?)),
+                Ok(table) => {
+                    Ok(Some(relations::relation(&self.connection, table, relation).await?))
+                }
                 Err(e) if e.kind() == ErrorKind::NotFound => Ok(None),
                 // The name may be that of a call, which must work without a cluster.
                 Err(_) if is_function(name) && CALLS.try_with(|_| ()).is_err() => Ok(None),

@@ -9,9 +9,9 @@ use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::error::Result as DataFusionResult;
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use fluss_client::FlussConnection;
 use fluss_client::meta::{Bucket, OffsetKind, TableInfo};
 use fluss_client::read::{FlussSource, ReadSpec, Shape};
+use fluss_client::{FlussConnection, Lake};
 use fluss_core::error::{Error, Result, did_you_mean};
 use fluss_core::forward_async;
 use fluss_core::source::SplitId;
@@ -24,6 +24,8 @@ type Planned = DataFusionResult<Arc<dyn ExecutionPlan>>;
 #[derive(Debug, Clone, Copy)]
 enum Relation {
     Rows(Shape),
+    Lake,
+    LakeSnapshots,
     Facts(Facts),
 }
 
@@ -35,7 +37,7 @@ enum Facts {
     Options,
 }
 
-const RELATIONS: [(&str, Relation); 7] = [
+const RELATIONS: [(&str, Relation); 9] = [
     ("log", Relation::Rows(Shape::Log { metadata: false })),
     ("changelog", Relation::Rows(Shape::Changelog)),
     ("binlog", Relation::Rows(Shape::Binlog)),
@@ -43,10 +45,12 @@ const RELATIONS: [(&str, Relation); 7] = [
     ("partitions", Relation::Facts(Facts::Partitions)),
     ("snapshots", Relation::Facts(Facts::Snapshots)),
     ("options", Relation::Facts(Facts::Options)),
+    ("lake", Relation::Lake),
+    ("lake$snapshots", Relation::LakeSnapshots),
 ];
 
 /// `table$name`, or without a name the table's current rows.
-pub(super) fn relation(
+pub(super) async fn relation(
     connection: &FlussConnection,
     table: Arc<TableInfo>,
     name: Option<&str>,
@@ -66,16 +70,55 @@ pub(super) fn relation(
                 ))
             })
     };
-    Ok(match name.map_or(Ok(Relation::Rows(Shape::Current)), named)? {
-        Relation::Rows(shape) => Arc::new(FlussTable::new(FlussSource::new(
-            connection,
-            ReadSpec::of(table.name.clone(), shape),
-            vec![table],
-        )?)),
-        Relation::Facts(facts) => {
-            Arc::new(FactsTable { connection: connection.clone(), table, facts })
+    let shape = match name.map_or(Ok(Relation::Rows(Shape::Current)), named)? {
+        Relation::Rows(shape) => shape,
+        Relation::Lake => {
+            Shape::Lake { places: connection.client().lake(&table)?.head().await?.has_places }
         }
-    })
+        Relation::LakeSnapshots => {
+            return Ok(Arc::new(LakeSnapshots(connection.client().lake(&table)?)));
+        }
+        Relation::Facts(facts) => {
+            return Ok(Arc::new(FactsTable { connection: connection.clone(), table, facts }));
+        }
+    };
+    let spec = ReadSpec::of(table.name.clone(), shape);
+    Ok(Arc::new(FlussTable::new(FlussSource::new(connection, spec, vec![table])?)))
+}
+
+/// The snapshots of a table's lake, as they are when a query is planned.
+#[derive(Debug)]
+struct LakeSnapshots(Arc<Lake>);
+
+impl LakeSnapshots {
+    fn plan_scan<'a>(
+        &'a self,
+        _: &dyn Session,
+        projection: Option<&'a Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> BoxFuture<'a, Planned> {
+        Box::pin(async move { scan(self.0.snapshots().await?, projection) })
+    }
+}
+
+impl TableProvider for LakeSnapshots {
+    fn schema(&self) -> SchemaRef {
+        self.0.snapshots_schema()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::View
+    }
+
+    forward_async!(fn scan<'s, 'a, 'b, 'c>(
+        &self, state: &'a dyn Session, projection: Option<&'b Vec<usize>>, filters: &'c [Expr], limit: Option<usize>,
+    ) -> Planned => plan_scan);
+}
+
+fn scan(batch: RecordBatch, projection: Option<&Vec<usize>>) -> Planned {
+    let schema = batch.schema();
+    Ok(MemorySourceConfig::try_new_exec(&[vec![batch]], schema, projection.cloned())?)
 }
 
 /// Facts about a table, as they are when a query is planned.
@@ -95,9 +138,7 @@ impl FactsTable {
         _: Option<usize>,
     ) -> BoxFuture<'a, Planned> {
         Box::pin(async move {
-            let batch = RecordBatch::try_new(self.schema(), self.columns().await?)?;
-            let projection = projection.cloned();
-            Ok(MemorySourceConfig::try_new_exec(&[vec![batch]], self.schema(), projection)? as _)
+            scan(RecordBatch::try_new(self.schema(), self.columns().await?)?, projection)
         })
     }
 
@@ -213,8 +254,12 @@ mod tests {
     use super::*;
     use crate::testing::{connection, table};
 
+    fn provider(key: &[&str], name: Option<&str>) -> Result<Arc<dyn TableProvider>> {
+        futures::executor::block_on(relation(&connection(), table("t", key), name))
+    }
+
     fn columns(key: &[&str], name: Option<&str>) -> Result<String> {
-        let schema = relation(&connection(), table("t", key), name)?.schema();
+        let schema = provider(key, name)?.schema();
         Ok(schema.fields().iter().map(|field| field.name().as_str()).collect::<Vec<_>>().join(" "))
     }
 
@@ -234,7 +279,9 @@ mod tests {
 
     #[test]
     fn relation_that_a_table_lacks_names_the_way_out() {
-        for (name, advice) in [("logs", "Did you mean 'log'?"), ("binlog", "Use $changelog")] {
+        for (name, advice) in
+            [("logs", "Did you mean 'log'?"), ("binlog", "Use $changelog"), ("lake", "has no lake")]
+        {
             let message = columns(&[], Some(name)).unwrap_err().to_string();
             assert!(message.contains(advice), "{message}");
         }
@@ -242,9 +289,7 @@ mod tests {
 
     #[test]
     fn only_current_rows_promise_a_unique_key() {
-        let constraints = |name| {
-            relation(&connection(), table("t", &["k"]), name).unwrap().constraints().unwrap().len()
-        };
+        let constraints = |name| provider(&["k"], name).unwrap().constraints().unwrap().len();
         assert_eq!([constraints(None), constraints(Some("log"))], [1, 0]);
     }
 }

@@ -110,7 +110,7 @@ fn lookup(
 ) -> Option<(Vec<Expr>, Matches)> {
     let (scan, operators) = unwrap_scan(other)?;
     let source = (&**scan.source() as &dyn Any).downcast_ref::<FlussSource>()?;
-    if scan.is_filtered() {
+    if scan.is_filtered() || FlussSource::needs_lake(scan.parts().0) {
         return None;
     }
     source.only_table().filter(|table| table.has_primary_key())?;

@@ -210,11 +210,11 @@ impl FlussTable {
                 && let Some(lookups) =
                     Lookups::new(&source, |column| narrowing.values.contains_key(&column), true)
                 && let Some(keys) = narrowing.combinations(&lookups.columns())
+                && source.clone().narrowed(narrowing.clone()).is_all_in_fluss(&table).await?
             {
                 let projection = projection
                     .cloned()
                     .unwrap_or_else(|| (0..source.layout().schema.fields().len()).collect());
-                source.narrowed(narrowing).check_partitions(&table).await?;
                 return Ok(Arc::new(LookupExec::new(lookups, keys, projection)?) as _);
             }
             let source = Arc::new(source.narrowed(narrowing));

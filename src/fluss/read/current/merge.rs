@@ -10,36 +10,18 @@ use arrow::array::{BooleanArray, BooleanBufferBuilder};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::DataType;
 use fluss_core::error::{Error, ErrorKind, Result};
-use fluss_core::source::{Budget, Counter, Permit, ScanContext, SplitId};
+use fluss_core::source::{Counter, Permit, SplitId};
 
 use super::base::ServerScan;
+use super::fetchers::Fetchers;
 use super::tail;
-use super::tail::{Changed, Class, SortedKeys};
+use super::tail::{Changed, Reduction, SortedKeys};
 use crate::format::row::KeyFormat;
 use crate::format::sst::{Key, SnapshotEntries};
-use crate::meta::{Bucket, OffsetKind};
-use crate::read::log::{Fetcher, LogStream, Run};
+use crate::meta::{Bucket, OffsetKind, TableInfo};
+use crate::read::log::{LogStream, Run};
 use crate::read::position::Merge;
 use crate::read::values::{Columns, Values, sorted};
-
-/// What a bucket takes from the budget until its real need is known, so that few open at once.
-const OPENING_BYTES: usize = 8 << 20;
-/// The numbers of passes over the tail that are tried before giving up.
-const CLASSES: [u64; 5] = [1, 4, 16, 64, 256];
-
-/// One table's fetchers in one scan, and what else the readers of its buckets share.
-pub(crate) struct Fetchers {
-    /// Fetches the scan's columns.
-    pub(crate) values: Arc<Fetcher>,
-    /// Fetches the key.
-    pub(crate) keys: Arc<Fetcher>,
-    pub(crate) columns: Vec<usize>,
-    pub(crate) budget: Arc<Budget>,
-    pub(crate) scan: Arc<ScanContext>,
-    /// Whether the planned snapshot must not be replaced. That is so when another process planned
-    /// the scan, because a task that is run again must get the same rows.
-    pub(crate) pinned: bool,
-}
 
 /// Some current rows.
 pub(crate) enum Part {
@@ -76,18 +58,32 @@ enum Hidden {
 }
 
 impl CurrentRows {
+    /// `live` marks the tail's current rows, if a lake's reader has worked them out already.
     pub(crate) async fn open(
         fetchers: &Arc<Fetchers>,
         id: &Arc<SplitId>,
         merge: Merge,
+        live: Option<BooleanBuffer>,
     ) -> Result<Self> {
-        let permit = fetchers.budget.acquire(OPENING_BYTES.min(fetchers.budget.limit())).await?;
+        let mut reduction = Reduction::new(fetchers).await?;
         let (merge, base) = open_base(fetchers, id, merge).await?;
         let fetcher = &fetchers.values;
         if !matches!(base, Base::None) {
             fetcher.schemas.load_all(&fetcher.client).await?;
         }
-        let mut this = Self {
+        let is_plain = live.is_some()
+            || merge.log_from == merge.log_to
+            || (merge.snapshot.is_none() && tail::only_inserts(&fetchers.keys, id, merge).await?);
+        let (hidden, live) = match is_plain {
+            true => (Hidden::None, live),
+            false => {
+                (reduce(fetchers, id, merge, &mut reduction).await?, Some(reduction.live.finish()))
+            }
+        };
+        let reading = if let Base::Files(entries) = &base { entries.memory() } else { 0 };
+        let mut permit = reduction.permit;
+        permit.resize(hidden.bytes() + live.as_ref().map_or(0, |live| live.len() / 8) + reading)?;
+        Ok(Self {
             values: Values::new(
                 Arc::clone(&fetcher.schemas),
                 fetcher.table().kv_format()?,
@@ -95,118 +91,17 @@ impl CurrentRows {
             ),
             tail: tail::stream(fetcher, id, merge),
             fetchers: Arc::clone(fetchers),
-            hidden: Hidden::None,
-            live: None,
+            hidden,
+            live,
             merge,
             base,
             permit,
-        };
-        let held = this.reduce_tail(id).await?;
-        let reading = if let Base::Files(entries) = &this.base { entries.memory() } else { 0 };
-        this.permit.resize(held + reading)?;
-        Ok(this)
+        })
     }
 
     /// Whether these rows can be read again in the same order.
     pub(crate) fn is_repeatable(&self) -> bool {
         !matches!(self.base, Base::Server(_))
-    }
-
-    /// Works out `hidden` and `live`, and gives the memory that they hold.
-    async fn reduce_tail(&mut self, id: &Arc<SplitId>) -> Result<usize> {
-        let (fetchers, merge) = (Arc::clone(&self.fetchers), self.merge);
-        if merge.log_from == merge.log_to
-            || (merge.snapshot.is_none() && tail::only_inserts(&fetchers.keys, id, merge).await?)
-        {
-            return Ok(0);
-        }
-        let allowed = fetchers.scan.memory.limit().map_or(usize::MAX, |pool| pool / 4);
-        let by_key = self.stores_plain_keys()?;
-        let mut changed = Changed::default();
-        'classes: for of in CLASSES {
-            let (mut live, mut hidden) =
-                (BooleanBufferBuilder::new(0), BooleanBufferBuilder::new(0));
-            for index in 0..of {
-                changed.clear();
-                let fits = |bytes: usize| {
-                    bytes <= allowed
-                        && self.permit.resize(bytes.max(OPENING_BYTES.min(allowed / 2))).is_ok()
-                };
-                if !changed
-                    .read(&fetchers.keys, id, merge, Class { index, of }, &mut live, fits)
-                    .await?
-                {
-                    continue 'classes;
-                }
-                if let Some(snapshot) =
-                    merge.snapshot.filter(|_| !(changed.is_empty() || (of == 1 && by_key)))
-                {
-                    self.mark_hidden(id, snapshot, &changed, &mut hidden).await?;
-                }
-            }
-            let bits = (live.len() + hidden.len()) / 8;
-            self.live = Some(live.finish());
-            if of == 1 && by_key && merge.snapshot.is_some() {
-                let keys = changed.into_sorted();
-                let bytes = keys.bytes();
-                self.hidden = Hidden::ByKey(keys);
-                return Ok(bits + bytes);
-            }
-            self.hidden = Hidden::ByPlace(hidden, 0);
-            return Ok(bits);
-        }
-        let message = "the memory pool is too small for the keys of the log since the last snapshot. Give it more memory.";
-        Err(Error::new(ErrorKind::ResourcesExhausted, message))
-    }
-
-    /// Whether a stored key is the same bytes as the key made from the row's Arrow values. Lake
-    /// formats encode keys their own way, and a stored time can have digits that Arrow drops.
-    fn stores_plain_keys(&self) -> Result<bool> {
-        let table = self.fetchers.keys.table();
-        let is_plain = |&column: &usize| {
-            let data_type = table.schema.field(column).data_type();
-            data_type.is_integer()
-                || matches!(
-                    data_type,
-                    DataType::Utf8 | DataType::Binary | DataType::Date32 | DataType::Decimal128(..)
-                )
-        };
-        Ok(table.key_format()? == KeyFormat::Compacted && table.stored_key().iter().all(is_plain))
-    }
-
-    /// Sets the bit of each entry of the snapshot whose key is among `changed`.
-    async fn mark_hidden(
-        &self,
-        id: &SplitId,
-        snapshot: i64,
-        changed: &Changed,
-        hidden: &mut BooleanBufferBuilder,
-    ) -> Result<()> {
-        let fetcher = &self.fetchers.keys;
-        let (table, key) = (fetcher.table(), fetcher.table().stored_key());
-        let (mut entries, _) = fetcher.client.open_snapshot(id.into(), snapshot).await?;
-        let mut values =
-            Values::new(Arc::clone(&fetcher.schemas), table.kv_format()?, sorted(&key));
-        let (layout, batch_bytes) = (table.value_layout()?, self.fetchers.scan.batch_bytes());
-        let mut at = 0;
-        while entries
-            .next(8192, batch_bytes, &mut |_, value| {
-                layout.split(value).and_then(|(id, row)| values.push(id, row))
-            })
-            .await?
-            > 0
-        {
-            let columns = values.finish()?;
-            let arrays =
-                key.iter().map(|&column| columns.get(column)).collect::<Result<Vec<_>>>()?;
-            let keys = table.encode_key(KeyFormat::Compacted, &key, &arrays)?;
-            hidden.append_n((at + columns.rows).saturating_sub(hidden.len()), false);
-            (0..columns.rows)
-                .filter(|&row| changed.contains(keys.value(row)))
-                .for_each(|row| hidden.set_bit(at + row, true));
-            at += columns.rows;
-        }
-        Ok(())
     }
 
     pub(crate) async fn next(&mut self) -> Result<Option<Part>> {
@@ -257,7 +152,83 @@ impl CurrentRows {
     }
 }
 
+/// Reads the tail's keys, and finds the snapshot's rows that they hide.
+async fn reduce(
+    fetchers: &Fetchers,
+    id: &Arc<SplitId>,
+    merge: Merge,
+    reduction: &mut Reduction,
+) -> Result<Hidden> {
+    let by_key = stores_plain_keys(fetchers.keys.table())?;
+    let mut hidden = BooleanBufferBuilder::new(0);
+    while reduction.next(fetchers, id, merge).await? {
+        let Some(snapshot) = merge.snapshot.filter(|_| !reduction.changed.is_empty()) else {
+            continue;
+        };
+        if by_key && reduction.is_whole() {
+            return Ok(Hidden::ByKey(std::mem::take(&mut reduction.changed).into_sorted()));
+        }
+        mark_hidden(fetchers, id, snapshot, &reduction.changed, &mut hidden).await?;
+    }
+    Ok(Hidden::ByPlace(hidden, 0))
+}
+
+/// Whether a stored key is the same bytes as the key made from the row's Arrow values. Lake
+/// formats encode keys their own way, and a stored time can have digits that Arrow drops.
+fn stores_plain_keys(table: &TableInfo) -> Result<bool> {
+    let is_plain = |&column: &usize| {
+        let data_type = table.schema.field(column).data_type();
+        data_type.is_integer()
+            || matches!(
+                data_type,
+                DataType::Utf8 | DataType::Binary | DataType::Date32 | DataType::Decimal128(..)
+            )
+    };
+    Ok(table.key_format()? == KeyFormat::Compacted && table.stored_key().iter().all(is_plain))
+}
+
+/// Sets the bit of each entry of the snapshot whose key is among `changed`.
+async fn mark_hidden(
+    fetchers: &Fetchers,
+    id: &SplitId,
+    snapshot: i64,
+    changed: &Changed,
+    hidden: &mut BooleanBufferBuilder,
+) -> Result<()> {
+    let fetcher = &fetchers.keys;
+    let (table, key) = (fetcher.table(), fetcher.table().stored_key());
+    let (mut entries, _) = fetcher.client.open_snapshot(id.into(), snapshot).await?;
+    let mut values = Values::new(Arc::clone(&fetcher.schemas), table.kv_format()?, sorted(&key));
+    let (layout, batch_bytes) = (table.value_layout()?, fetchers.scan.batch_bytes());
+    let mut at = 0;
+    while entries
+        .next(8192, batch_bytes, &mut |_, value| {
+            layout.split(value).and_then(|(id, row)| values.push(id, row))
+        })
+        .await?
+        > 0
+    {
+        let columns = values.finish()?;
+        let arrays = key.iter().map(|&column| columns.get(column)).collect::<Result<Vec<_>>>()?;
+        let keys = table.encode_key(KeyFormat::Compacted, &key, &arrays)?;
+        hidden.append_n((at + columns.rows).saturating_sub(hidden.len()), false);
+        (0..columns.rows)
+            .filter(|&row| changed.contains(keys.value(row)))
+            .for_each(|row| hidden.set_bit(at + row, true));
+        at += columns.rows;
+    }
+    Ok(())
+}
+
 impl Hidden {
+    fn bytes(&self) -> usize {
+        match self {
+            Self::None => 0,
+            Self::ByKey(keys) => keys.bytes(),
+            Self::ByPlace(bits, _) => bits.len() / 8,
+        }
+    }
+
     /// Whether the snapshot's next entry, which has `key`, is hidden.
     #[inline]
     fn covers(&mut self, key: Key<'_>) -> bool {

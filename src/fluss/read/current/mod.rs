@@ -1,7 +1,10 @@
 //! The current rows of a primary-key table's bucket: a base, merged with the log after it.
 
 mod base;
+mod fetchers;
 mod merge;
 mod tail;
 
-pub(super) use self::merge::{CurrentRows, Fetchers, Part, live_records};
+pub(super) use self::fetchers::Fetchers;
+pub(super) use self::merge::{CurrentRows, Part, live_records};
+pub(super) use self::tail::{Changed, Reduction};

@@ -7,21 +7,79 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use arrow::array::BooleanBufferBuilder;
-use fluss_core::error::Result;
-use fluss_core::source::{RowKind, SplitId};
+use fluss_core::error::{Error, ErrorKind, Result};
+use fluss_core::source::{Permit, RowKind, SplitId};
 use hashbrown::{DefaultHashBuilder, HashTable};
 
+use super::fetchers::Fetchers;
 use crate::format::row::KeyFormat;
 use crate::format::sst::{Key, KeyPlace};
 use crate::read::log::{Expiry, Fetcher, LogStream};
 use crate::read::position::{BucketEnd, BucketPosition, Merge};
 use crate::read::values::sorted;
 
+/// What a bucket takes from the budget until its real need is known, so that few open at once.
+const OPENING_BYTES: usize = 8 << 20;
+/// The most passes over the tail that are tried before giving up.
+const MOST_CLASSES: u64 = 256;
+
 /// One of `of` disjoint parts of all keys.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Class {
-    pub(crate) index: u64,
-    pub(crate) of: u64,
+struct Class {
+    index: u64,
+    of: u64,
+}
+
+/// The passes over a tail, each of which finds the changed keys of one class.
+pub(crate) struct Reduction {
+    pub(crate) changed: Changed,
+    /// A bit for each offset of the tail, which is set if that record is its key's current row.
+    pub(crate) live: BooleanBufferBuilder,
+    pub(crate) permit: Permit,
+    /// The next class.
+    class: Class,
+}
+
+impl Reduction {
+    pub(crate) async fn new(fetchers: &Fetchers) -> Result<Self> {
+        let permit = fetchers.budget.acquire(OPENING_BYTES.min(fetchers.budget.limit())).await?;
+        let (changed, live) = (Changed::default(), BooleanBufferBuilder::new(0));
+        Ok(Self { changed, live, permit, class: Class { index: 0, of: 1 } })
+    }
+
+    /// Whether `changed` holds all keys of the tail at once.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.class.of == 1
+    }
+
+    /// Puts the keys of the next class in `changed`. False after the last class. If a class does not
+    /// fit in memory it starts over with smaller classes, so a key may come twice.
+    pub(crate) async fn next(
+        &mut self,
+        fetchers: &Fetchers,
+        id: &Arc<SplitId>,
+        merge: Merge,
+    ) -> Result<bool> {
+        let Self { changed, live, permit, class } = self;
+        let allowed = fetchers.scan.memory.limit().map_or(usize::MAX, |pool| pool / 4);
+        while class.index < class.of {
+            changed.clear();
+            let fits = |bytes: usize| {
+                bytes <= allowed && permit.resize(bytes.max(OPENING_BYTES.min(allowed / 2))).is_ok()
+            };
+            if changed.read(&fetchers.keys, id, merge, *class, live, fits).await? {
+                class.index += 1;
+                return Ok(true);
+            }
+            if class.of == MOST_CLASSES {
+                let message = "the memory pool is too small for the keys of the log since the last \
+                               snapshot. Give it more memory.";
+                return Err(Error::new(ErrorKind::ResourcesExhausted, message));
+            }
+            (*class, *live) = (Class { index: 0, of: class.of * 4 }, BooleanBufferBuilder::new(0));
+        }
+        Ok(false)
+    }
 }
 
 /// The keys of one class that the tail changes.
@@ -67,13 +125,13 @@ impl Changed {
     }
 
     /// Forgets the keys. The hash function stays, and with it the classes.
-    pub(crate) fn clear(&mut self) {
+    fn clear(&mut self) {
         (self.entries, self.keys) = Default::default();
     }
 
     /// Reads the keys of `class` from the tail of `merge`, and sets in `live` the bit of each
     /// record that is its key's current row. False if `fits` refuses the memory for that.
-    pub(crate) async fn read(
+    async fn read(
         &mut self,
         keys: &Arc<Fetcher>,
         id: &Arc<SplitId>,

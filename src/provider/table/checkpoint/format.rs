@@ -1,4 +1,4 @@
-//! Splits as a checkpoint stores them. Format 2 is format 1 with one more kind of position.
+//! Splits as a checkpoint stores them. Format 2 adds positions with a witness, and in a lake.
 //!
 //! Users store checkpoints through any serde format, and some formats record only the number of a
 //! variant and the order of fields. So these types are frozen, whatever the sources' own become.
@@ -31,6 +31,8 @@ pub(super) enum StoredPosition {
         at: StoredPlace,
         after: StoredWitness,
     },
+    /// Only in format 2.
+    Lake(StoredLake),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -39,6 +41,17 @@ pub(super) enum StoredPlace {
     Offset(i64),
     Time { from: i64, millis: i64 },
     Rows(StoredMerge),
+    Lake(StoredLake),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct StoredLake {
+    snapshot: i64,
+    of: i32,
+    since: Option<i64>,
+    log_from: i64,
+    log_to: i64,
+    done: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -104,12 +117,24 @@ pub(super) fn load(split: StoredSplit) -> Result<Split> {
 
 /// The first format that has the position of `split`.
 pub(super) fn version(split: &StoredSplit) -> u32 {
-    if matches!(split.position, StoredPosition::Witnessed { .. }) { 2 } else { 1 }
+    match split.position {
+        StoredPosition::Witnessed { .. } | StoredPosition::Lake(_) => 2,
+        _ => 1,
+    }
 }
 
 impl StoredMerge {
     fn is_possible(&self) -> bool {
         (0..=self.log_to).contains(&self.log_from) && i64::try_from(self.done).is_ok()
+    }
+}
+
+impl StoredLake {
+    fn is_possible(&self) -> bool {
+        let Self { of, since, log_from, log_to, done, .. } = *self;
+        of > 0
+            && since.is_none_or(|since| (0..=log_from).contains(&since))
+            && StoredMerge { snapshot: None, log_from, log_to, done }.is_possible()
     }
 }
 
@@ -120,11 +145,13 @@ pub(super) fn is_possible(split: &StoredSplit) -> bool {
         | StoredPosition::Offset(offset)
         | StoredPosition::Time { from: offset, .. } => offset >= 0,
         StoredPosition::Rows(ref merge) => merge.is_possible(),
+        StoredPosition::Lake(ref lake) => lake.is_possible(),
         StoredPosition::Witnessed { ref at, after: StoredWitness { base, .. } } => match at {
             StoredPlace::Offset(offset) | StoredPlace::Time { from: offset, .. } => {
                 (0..*offset).contains(&base)
             }
             StoredPlace::Rows(merge) => merge.is_possible() && (0..merge.log_to).contains(&base),
+            StoredPlace::Lake(lake) => lake.is_possible() && (0..lake.log_to).contains(&base),
         },
         StoredPosition::Message { next: StoredMessageId { ledger, entry, index }, .. } => {
             ledger >= 0 && entry >= 0 && index >= 0

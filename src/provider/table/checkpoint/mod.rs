@@ -97,10 +97,12 @@ mod tests {
 
     const FORMAT_1: &str = include_str!("../../../../tests/fixtures/checkpoint/positions-v1.json");
     const FORMAT_2: &str = include_str!("../../../../tests/fixtures/checkpoint/positions-v2.json");
+    const IN_A_LAKE: &str =
+        include_str!("../../../../tests/fixtures/checkpoint/positions-v2-lake.json");
 
     #[test]
     fn every_format_stays_readable() {
-        for text in [FORMAT_1, FORMAT_2] {
+        for text in [FORMAT_1, FORMAT_2, IN_A_LAKE] {
             let checkpoint: Checkpoint = text.parse().unwrap();
             assert_eq!(checkpoint.to_string(), text.split_whitespace().collect::<String>());
             assert_eq!(checkpoint.to_string().parse::<Checkpoint>().unwrap(), checkpoint);

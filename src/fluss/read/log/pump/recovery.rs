@@ -23,10 +23,9 @@ impl Pump {
                 self.watermark
             ))
         } else if self.fetcher.table().has_lake() {
-            Error::unsupported(format!(
-                "the rows from offset {offset} on live only in the table's lake, which cannot be read \
-                 here. Query the lake itself, or use fluss_scan with a later start."
-            ))
+            // That is how a server answers for an offset that it has left to the lake.
+            Error::unavailable(format!("the server has no batch at offset {offset}"))
+                .with_code(code::OFFSET_OUT_OF_RANGE)
         } else {
             Error::unavailable(format!("the server has no whole batch at offset {offset}"))
         }
