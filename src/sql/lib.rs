@@ -19,6 +19,7 @@ mod depth;
 mod engine;
 mod execution;
 mod grammar;
+mod inner_values;
 mod inspect;
 mod load;
 mod names;

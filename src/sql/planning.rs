@@ -9,7 +9,7 @@ use datafusion::sql::parser::Statement as Ast;
 use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::{Ident, ObjectName};
 use fluss_core::error::{Error, Result};
-use fluss_provider::{meaning, with_calls};
+use fluss_provider::meaning;
 
 use crate::case::{missed_column, needs_quotes, quote};
 use crate::command::{Command, CreateTable, IfExists};
@@ -19,7 +19,7 @@ use crate::names::{fluss_name, resolve};
 use crate::parse::{Parsed, parse, tokenize};
 use crate::relations::Relations;
 use crate::table_spec::TableSpec;
-use crate::{copy, parameters, select_names};
+use crate::{copy, inner_values, parameters, select_names};
 
 /// What running a statement does.
 pub(crate) enum Action {
@@ -185,7 +185,7 @@ async fn to_plan(
     select_names::name_apart(&mut statement);
     meaning::keep_digits(&mut statement);
     let Ast::CreateExternalTable(mut table) = statement else {
-        return with_calls(relations.only_called(), state.statement_to_plan(statement)).await;
+        return inner_values::plan(state, statement, relations.only_called()).await;
     };
     // DataFusion needlessly looks up the new table's name, which would contact the cluster. So the
     // statement is planned under a stand-in name.

@@ -5,26 +5,30 @@
 use std::collections::HashSet;
 
 use datafusion::sql::parser::Statement as Ast;
-use datafusion::sql::sqlparser::ast::{Expr, Ident, SelectItem, SetExpr, Statement};
+use datafusion::sql::sqlparser::ast::{Expr, Ident, Query, SelectItem, SetExpr, Statement};
 
 /// Gives each column of an `INSERT`'s query a name of its own, where it may repeat an earlier one.
 pub(crate) fn name_apart(statement: &mut Ast) {
-    match statement {
-        Ast::Statement(statement) => in_statement(statement),
-        Ast::Explain(explain) => name_apart(&mut explain.statement),
-        _ => {}
+    if let Some(query) = inserted(statement) {
+        in_body(&mut query.body);
     }
 }
 
-fn in_statement(statement: &mut Statement) {
+/// The query of an `INSERT`, which may be explained or prepared.
+pub(crate) fn inserted(statement: &mut Ast) -> Option<&mut Query> {
+    fn within(statement: &mut Statement) -> Option<&mut Query> {
+        match statement {
+            Statement::Insert(insert) => insert.source.as_deref_mut(),
+            Statement::Prepare { statement, .. } | Statement::Explain { statement, .. } => {
+                within(statement)
+            }
+            _ => None,
+        }
+    }
     match statement {
-        Statement::Insert(insert) => {
-            insert.source.iter_mut().for_each(|query| in_body(&mut query.body));
-        }
-        Statement::Prepare { statement, .. } | Statement::Explain { statement, .. } => {
-            in_statement(statement);
-        }
-        _ => {}
+        Ast::Statement(statement) => within(statement),
+        Ast::Explain(explain) => inserted(&mut explain.statement),
+        _ => None,
     }
 }
 

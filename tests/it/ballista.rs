@@ -10,8 +10,10 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_fluss::FlussTable;
 use datafusion_fluss::cluster::{Cluster, FlussLogicalCodec};
+use datafusion_fluss::local::LakeFormat;
 use tempfile::TempDir;
 
+use crate::lake::{Kind, Model, lake_db};
 use crate::support::proxy::Proxy;
 use crate::support::{
     Db, cells, eventually, files_below, fluss_sql, free_ports, lines, take, within,
@@ -380,4 +382,23 @@ async fn ballistas_own_client_reads_through_the_logical_codec() {
     });
     assert!(insert.await.is_err());
     db.check(TOTALS, &EXPECTED).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn executors_read_the_lake() {
+    let db = lake_db(LakeFormat::Iceberg).await;
+    let mut table = Model::create(&db, "t", Kind::Keyed, true, "").await;
+    for _ in 0..2 {
+        table.change(100).await;
+        table.tiered().await;
+    }
+    table.freeze().await;
+    let scheduler = Process::scheduler(&db).await;
+    let _executor = scheduler.executor(&db.bootstrap()).await;
+    let remote = attached(&db, &scheduler.url).await;
+    db.run("ALTER TABLE t DROP PARTITION (p = 'a')").await;
+    table.check(&remote, "$lake").await;
+    table.append(30).await;
+    table.check(&remote, "").await;
+    assert!(remote.explain("SELECT sum(v) FROM t").await.contains("RemoteExec"));
 }

@@ -2,6 +2,7 @@
 
 mod bad_rows;
 mod expiry;
+mod lake;
 mod merging;
 
 use std::fs::{self, File};

@@ -24,7 +24,6 @@ pub mod api {
     pub const OFFSETS: i16 = 1021;
     pub const SNAPSHOTS: i16 = 1023;
     pub const SNAPSHOT_FILES: i16 = 1024;
-    pub const LAKE_SNAPSHOT: i16 = 1032;
     pub const ACQUIRE_LEASE: i16 = 1056;
     pub const SCAN_KV: i16 = 1061;
 }

@@ -12,7 +12,7 @@ use crate::support::{Db, KEYED_FORMATS, LOG_FORMATS, since, sorted, supported};
 
 /// Each type with its edge values, in the peer's notation. Java cannot read a time before 1970
 /// with digits below the millisecond from an Arrow log, so there is none.
-fn edges() -> Vec<(&'static str, Value)> {
+pub fn edges() -> Vec<(&'static str, Value)> {
     let (first, last) = ("0001-01-01T00:00:00", "9999-12-31T23:59:59");
     let nines = "9".repeat(38);
     let mut edges = vec![
@@ -85,7 +85,7 @@ fn to_json(array: &dyn Array, row: usize) -> Value {
 }
 
 /// Rows as sorted text. Floats are rounded, as JSON parsers differ in their last digit.
-fn canonical<'a>(rows: impl IntoIterator<Item = &'a Value>) -> Vec<String> {
+pub fn canonical<'a>(rows: impl IntoIterator<Item = &'a Value>) -> Vec<String> {
     fn round(value: &Value) -> Value {
         match value {
             Value::Array(items) => items.iter().map(round).collect(),
@@ -96,7 +96,7 @@ fn canonical<'a>(rows: impl IntoIterator<Item = &'a Value>) -> Vec<String> {
     sorted(rows.into_iter().map(round))
 }
 
-async fn read(db: &Db, sql: &str) -> Vec<String> {
+pub async fn read(db: &Db, sql: &str) -> Vec<String> {
     let mut rows: Vec<Value> = Vec::new();
     for batch in db.batches(sql).await {
         for row in 0..batch.num_rows() {
