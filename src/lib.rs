@@ -31,11 +31,13 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `cli` (default) | The `fluss-sql` binary, and with it `job`, `local` and `s3` |
+//! | `cli` (default) | The `fluss-sql` binary, and with it `job`, `local`, `s3`, `gcs` and `aws-credentials` |
 //! | `flight` (default) | An Arrow Flight SQL server |
 //! | `job` | Exactly-once jobs from SeaTunnel's job files |
 //! | `local` | A real Fluss on loopback, for trying things out and for tests |
-//! | `s3`, `oss` | Snapshots and tiered logs in those object stores |
+//! | `lake`, or `paimon` or `iceberg` alone | The rows of a table that are in its lake |
+//! | `s3`, `oss`, `gcs`, `azure`, `hdfs` | Snapshots, tiered logs and lakes in those stores |
+//! | `aws-credentials` | AWS's profiles, web identity and roles, where an option asks for them |
 //! | `ballista` | Queries on a Ballista cluster |
 //! | `pulsar` | Apache Pulsar topics as a second source |
 

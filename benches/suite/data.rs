@@ -25,7 +25,7 @@ pub const PK: &str = "tpch_pk";
 pub struct Table {
     pub name: &'static str,
     pub rows: u64,
-    key: &'static str,
+    pub key: &'static str,
     generate: fn() -> Box<dyn RecordBatchReader>,
 }
 
@@ -151,7 +151,7 @@ impl Cluster {
         Ok((Self::new(builder.start()?)?, proxy))
     }
 
-    fn new(local: LocalCluster) -> Result<Self> {
+    pub fn new(local: LocalCluster) -> Result<Self> {
         let servers = local.bootstrap_servers();
         Ok(Self { session: session(&servers, NO_CACHE, "fluss")?, servers, local })
     }

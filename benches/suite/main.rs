@@ -13,6 +13,7 @@ mod data;
 #[path = "../../tests/it/support/peer.rs"]
 mod java;
 mod keys;
+mod lake;
 mod measure;
 mod memory;
 mod peers;
@@ -38,14 +39,17 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-const SUITES: [&str; 10] =
-    ["scan", "keys", "write", "tpch", "scale", "stream", "clients", "memory", "ballista", "pulsar"];
+const SUITES: [&str; 11] = [
+    "scan", "keys", "write", "tpch", "lake", "scale", "stream", "clients", "memory", "ballista",
+    "pulsar",
+];
 
 const MEASUREMENTS: &str = "Names for --only:
   scan      full, q6, memory, start
   keys      scan, fluss-rs, java, memory, point, partition
   write     append, upsert, flink, memory
   tpch      log, pk, cached, range
+  lake      log, pk, flink, memory; each with paimon, iceberg or both
   scale     tenfold, buckets, partitions, batches, delay
   stream    copy, delay
   clients   python, flight, crowd
@@ -104,6 +108,7 @@ impl Bench {
             "keys" => Box::pin(keys::run(self)).await,
             "write" => Box::pin(write::run(self)).await,
             "tpch" => Box::pin(tpch::run(self)).await,
+            "lake" => Box::pin(lake::run(self)).await,
             "scale" => Box::pin(scale::run(self)).await,
             "stream" => Box::pin(stream::run(self)).await,
             "clients" => Box::pin(clients::run(self)).await,

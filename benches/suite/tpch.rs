@@ -39,10 +39,16 @@ impl Engine {
 }
 
 /// The times of one variant, by query. NaN stands for a failure.
-struct Series {
-    name: &'static str,
+pub struct Series {
+    name: String,
     engine: Engine,
     seconds: Vec<f64>,
+}
+
+impl Series {
+    pub fn new(name: &str, session: FlussSession) -> Self {
+        Self { name: name.to_owned(), engine: Engine::Fluss(session), seconds: Vec::new() }
+    }
 }
 
 pub async fn run(bench: &Bench) -> Result {
@@ -51,12 +57,14 @@ pub async fn run(bench: &Bench) -> Result {
     for (name, database, cache) in VARIANTS {
         if bench.wants(name) {
             cluster.load_tpch(database, &TPCH).await?;
-            let engine = Engine::Fluss(session(&cluster.servers, cache, database)?);
-            series.push(Series { name, engine, seconds: Vec::new() });
+            series.push(Series::new(name, session(&cluster.servers, cache, database)?));
         }
     }
     if !series.is_empty() {
-        compare(bench, &mut series).await?;
+        let baseline = compare(bench, &mut series).await?;
+        if let Some(path) = &bench.plot {
+            std::fs::write(path, plot(&bench.queries(), &series, &baseline)?)?;
+        }
     }
     if bench.wants("range") {
         cluster.load_tpch(LOG, &[LINEITEM]).await?;
@@ -74,7 +82,8 @@ pub async fn run(bench: &Bench) -> Result {
     Ok(())
 }
 
-async fn compare(bench: &Bench, series: &mut [Series]) -> Result {
+/// Times each of `series` beside Parquet, and gives Parquet's times.
+pub async fn compare(bench: &Bench, series: &mut [Series]) -> Result<Vec<f64>> {
     let context = SessionContext::new();
     for table in TPCH {
         context
@@ -95,10 +104,7 @@ async fn compare(bench: &Bench, series: &mut [Series]) -> Result {
         let (what, ours) = (format!("Geometric mean, {}", one.name), geometric_mean(&one.seconds));
         times(&what, &ours, "Parquet", &geometric_mean(&baseline));
     }
-    if let Some(path) = &bench.plot {
-        std::fs::write(path, plot(&bench.queries(), series, &baseline)?)?;
-    }
-    Ok(())
+    Ok(baseline)
 }
 
 pub fn geometric_mean(seconds: &[f64]) -> Result<f64> {

@@ -9,8 +9,9 @@ use datafusion::common::{Result, TableReference};
 use datafusion::datasource::file_format::FileFormatFactory;
 use datafusion::datasource::file_format::parquet::ParquetSink;
 use datafusion::execution::TaskContext;
+use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::logical_expr::{
-    Expr, Extension, LogicalPlan, TableProviderFilterPushDown, TableType,
+    AggregateUDF, Expr, Extension, LogicalPlan, TableProviderFilterPushDown, TableType,
 };
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_proto::logical_plan::LogicalExtensionCodec;
@@ -21,7 +22,7 @@ use datafusion_proto::protobuf;
 use fluss_client::FlussConnection;
 use fluss_core::error::Error;
 use fluss_core::forward_async;
-use fluss_provider::FlussTable;
+use fluss_provider::{FlussTable, meaning};
 use futures::future::BoxFuture;
 use prost::Message;
 
@@ -256,5 +257,22 @@ impl PhysicalExtensionCodec for FlussPhysicalCodec {
         buf.extend_from_slice(MARK);
         buf.extend(message.encode_to_vec());
         Ok(())
+    }
+
+    /// By its name alone, an executor would take a corrected `min` or `max` for DataFusion's.
+    fn try_encode_udaf(&self, node: &AggregateUDF, buf: &mut Vec<u8>) -> Result<()> {
+        if !meaning::is_float_extreme(node) {
+            return self.ballista.try_encode_udaf(node, buf);
+        }
+        buf.extend_from_slice(MARK);
+        Ok(())
+    }
+
+    fn try_decode_udaf(&self, name: &str, buf: &[u8]) -> Result<Arc<AggregateUDF>> {
+        match (name, buf) {
+            ("min", MARK) => Ok(meaning::float_extreme(min_udaf())),
+            ("max", MARK) => Ok(meaning::float_extreme(max_udaf())),
+            _ => self.ballista.try_decode_udaf(name, buf),
+        }
     }
 }

@@ -402,3 +402,12 @@ async fn executors_read_the_lake() {
     table.check(&remote, "").await;
     assert!(remote.explain("SELECT sum(v) FROM t").await.contains("RemoteExec"));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn extreme_of_a_group_may_be_infinite_on_an_executor() {
+    let db = events().await;
+    let scheduler = Process::scheduler(&db).await;
+    let _executor = scheduler.executor(&db.bootstrap()).await;
+    let sql = "SELECT max(CAST('-inf' AS DOUBLE) * id), min(CAST('inf' AS DOUBLE) * id) FROM events GROUP BY k % 2";
+    attached(&db, &scheduler.url).await.check(sql, &["-inf|inf", "-inf|inf"]).await;
+}

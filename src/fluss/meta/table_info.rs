@@ -57,6 +57,7 @@ pub(crate) struct ValueLayout {
 }
 
 impl ValueLayout {
+    /// In every value layout, this is how a server sends a value.
     pub(crate) const PLAIN: Self = Self { tag_bytes: 0 };
 
     /// The schema id and the row of `value`.
@@ -181,12 +182,6 @@ impl TableInfo {
             .ok_or_else(|| Error::unsupported("'table.kv.format' is ARROW"))
     }
 
-    /// Splits a value that a server sent into its schema id and its row. In every value layout a
-    /// server sends just these two.
-    pub(crate) fn split_value<'a>(&self, value: &'a [u8]) -> Result<(i16, &'a [u8])> {
-        ValueLayout::PLAIN.split(value)
-    }
-
     /// The layout of the values in the table's snapshots.
     pub(crate) fn value_layout(&self) -> Result<ValueLayout> {
         let key = "table.kv.value-layout-version";
@@ -308,7 +303,6 @@ mod tests {
         let expected = (7, &b"row"[..]);
         assert_eq!(table("1").value_layout().unwrap().split(plain).unwrap(), expected);
         assert_eq!(table("2").value_layout().unwrap().split(tagged).unwrap(), expected);
-        assert_eq!(table("2").split_value(plain).unwrap(), expected);
         assert!(table("2").value_layout().unwrap().split(plain).is_err());
         assert_eq!(table("3").value_layout().unwrap_err().kind(), ErrorKind::Unsupported);
     }

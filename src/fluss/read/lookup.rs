@@ -14,7 +14,7 @@ use super::narrowing::{candidates, hides_millis};
 use super::tables::FlussSource;
 use super::values::{Schemas, Values, sorted};
 use crate::format::row::KeyFormat;
-use crate::meta::{Bucket, Client, TableInfo};
+use crate::meta::{Bucket, Client, TableInfo, ValueLayout};
 use crate::wire;
 use crate::wire::messages::{Lookup, LookupBucket, PrefixLookup};
 
@@ -108,7 +108,7 @@ impl Lookups {
             let Some(of_keys) = found.try_next().await? else { break };
             for of_key in of_keys {
                 for value in of_key {
-                    let (schema_id, row) = table.split_value(&value)?;
+                    let (schema_id, row) = ValueLayout::PLAIN.split(&value)?;
                     self.schemas.load(client, schema_id).await?;
                     values.push(schema_id, row)?;
                     buckets.push(bucket.index);

@@ -128,7 +128,7 @@ impl Reading {
             }
             (Phase::Log(phase), position) => {
                 let (chunk, witness) = match phase.next(&self.reader, &self.id, position).await {
-                    Err(error) if phase.has_lake && error.kind() == ErrorKind::OffsetOutOfRange => {
+                    Err(error) if phase.has_lake && lake::may_have_left(&error) => {
                         Some((self.pass_expired(error).await?, None))
                     }
                     next => next?,
@@ -169,7 +169,7 @@ impl Reading {
                 Ok(Phase::Current(Box::new(CurrentPhase { fetchers, key, live, open: None })))
             }
             _ => {
-                let has_lake = lake::can_catch_up(&reader.source, table);
+                let has_lake = reader.source.can_catch_up(table);
                 Ok(self.begin_log(&fetchers, has_lake).await)
             }
         }
@@ -179,13 +179,14 @@ impl Reading {
     /// gap if the options allow that.
     async fn pass_expired(&mut self, error: Error) -> Result<Chunk> {
         let source = &self.reader.source;
+        let may_skip = source.connection().options().skip_expired && source.spec().shape.is_log();
         let base = source.catch_up(&self.id, self.position.offset(), self.end).await;
         let position = match base.map_err(|e| e.context(&self.id))? {
             Some(base) => {
                 (self.phase, self.witness) = (Phase::Start(None), None);
                 BucketPosition::Lake(base)
             }
-            None if source.connection().options().skip_expired && source.spec().shape.is_log() => {
+            None if may_skip && error.kind() == ErrorKind::OffsetOutOfRange => {
                 let fetchers = self.reader.fetchers(&self.id).await?;
                 self.phase = self.begin_log(&fetchers, false).await;
                 self.position

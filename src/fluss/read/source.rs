@@ -140,26 +140,11 @@ impl FlussSource {
             return Ok(split);
         }
         let table = self.table_of(&own.id).await?;
-        let witness = self.client().witness_at(&table, Bucket::from(&own.id), offset - 1).await;
-        position::encode(&own, witness.map_err(|e| e.context(&own.id))?)
-    }
-}
-
-/// What is left to read of a split whose bucket Fluss does not have: its rows in the lake.
-fn outlive(split: BucketSplit, has_table: bool) -> Result<Option<BucketSplit>> {
-    let id = &split.id;
-    if id.partition.as_ref().is_none_or(|partition| partition.id >= 0) {
-        log::warn!("{id} has been dropped since the checkpoint");
-    }
-    match split.position {
-        BucketPosition::Lake(base) if has_table && base.tail().is_some() => Err(Error::new(
-            ErrorKind::TableChanged,
-            format!("{id} was dropped while its rows were partly read. Start again from 'full'."),
-        )),
-        BucketPosition::Lake(base) if has_table => {
-            Ok(Some(BucketSplit { end: BucketEnd::Offset(base.log_to), ..split }))
+        match self.client().witness_at(&table, Bucket::from(&own.id), offset - 1).await {
+            // The partition is gone, and no offset of it can be reused.
+            Err(e) if e.kind() == ErrorKind::TableChanged && self.can_catch_up(&table) => Ok(split),
+            witness => position::encode(&own, witness.map_err(|e| e.context(&own.id))?),
         }
-        _ => Ok(None),
     }
 }
 
@@ -233,10 +218,7 @@ impl Source for FlussSource {
             let (split, witness) = position::decode(split)?;
             match live.contains(&split.id) {
                 true => kept.push((split, witness)),
-                false => {
-                    let has_table = self.known(&split.id.table).is_some();
-                    kept.extend(outlive(split, has_table)?.map(|split| (split, None)));
-                }
+                false => kept.extend(self.outlive(split).await?.map(|split| (split, None))),
             }
         }
         let (mut splits, witnesses): (Vec<BucketSplit>, Vec<_>) = kept.into_iter().unzip();

@@ -2,7 +2,9 @@
 
 use std::fs;
 
+use datafusion_fluss::FlussTable;
 use datafusion_fluss::local::LakeFormat;
+use futures::TryStreamExt;
 
 use super::in_both_formats;
 use super::model::{EXPIRING, Kind, Model, PREFER_LAKE, lake_db};
@@ -82,26 +84,22 @@ async fn snapshot_that_expires_during_a_read_is_named() {
     let mut files = files_below(&table.folder(LakeFormat::Paimon));
     files.retain(|file| file.file_name().unwrap().to_string_lossy().starts_with("data-"));
     let reader = db.reconnect(&[PREFER_LAKE]).await;
-    let planned = reader.start("SELECT * FROM t").await;
-    let source =
-        datafusion_fluss::FlussTable::current(&reader.connection, &db.table("t")).await.unwrap();
-    let saved = source.changes(None).await.unwrap().checkpoint();
+    let source = FlussTable::current(&reader.connection, &db.table("t")).await.unwrap();
+    let planned = source.changes(None).await.unwrap();
+    let saved = planned.checkpoint();
 
     within("the expiry", async {
-        while files.iter().all(|file| file.exists()) {
+        while files.iter().any(|file| file.exists()) {
             table.change(100).await;
             table.tiered().await;
         }
     })
     .await;
     table.freeze().await;
-    let message = planned.collect_batches().await.unwrap_err().to_string();
-    assert!(message.contains("has expired"), "{message}");
-    let other = db.reconnect(&[]).await;
-    let source =
-        datafusion_fluss::FlussTable::current(&other.connection, &db.table("t")).await.unwrap();
-    let resumed =
-        futures::TryStreamExt::try_next(&mut source.changes(Some(&saved)).await.unwrap()).await;
-    assert!(resumed.unwrap_err().to_string().contains("has expired"));
+    let message = planned.try_collect::<Vec<_>>().await.unwrap_err().to_string();
+    assert!(message.contains("no such file") && message.contains("has expired"), "{message}");
+    let source = FlussTable::current(&db.connection, &db.table("t")).await.unwrap();
+    let resumed = source.changes(Some(&saved)).await.unwrap().try_next().await;
+    assert!(resumed.unwrap_err().to_string().contains("has expired. A new query"));
     table.check(&reader, "").await;
 }

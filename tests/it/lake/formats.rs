@@ -13,7 +13,26 @@ use crate::support::files_below;
 use crate::support::peer::Peer;
 use crate::types::{canonical, edges, read};
 
-in_both_formats!(edge_values_come_back_from_the_lake);
+in_both_formats!(edge_values_come_back_from_the_lake, log_without_old_rows_never_gives_a_key_twice);
+
+async fn log_without_old_rows_never_gives_a_key_twice(format: LakeFormat) {
+    let db = lake_db(format).await;
+    let mut table =
+        Model::create(&db, "t", Kind::Keyed, true, ", 'table.changelog.image' = 'WAL'").await;
+    for _ in 0..2 {
+        table.change(100).await;
+        table.tiered().await;
+    }
+    table.freeze().await;
+    table.check(&db.reconnect(&[PREFER_LAKE]).await, "").await;
+    db.run("ALTER TABLE t DROP PARTITION (p = 'a')").await;
+    if format == LakeFormat::Paimon {
+        return table.check(&db, "").await;
+    }
+    // This fails once Fluss has mended its tiering, and the refusal can go.
+    db.check("SELECT count(*) > count(DISTINCT id) FROM t$lake", &["true"]).await;
+    db.refuses("SELECT * FROM t", "leaves the old versions of each row in Iceberg").await;
+}
 
 async fn edge_values_come_back_from_the_lake(format: LakeFormat) {
     let db = lake_db(format).await;

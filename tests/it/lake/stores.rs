@@ -12,13 +12,15 @@ use crate::support::peer::jdk_tool;
 use crate::support::s3::{ACCESS_KEY, BUCKET, S3, SECRET_KEY};
 use crate::support::{Db, files_below, fluss_sql};
 
-const JARS: [&str; 7] = [
+const JARS: [&str; 9] = [
     "org.apache.fluss:fluss-lake-iceberg:0.9.1-incubating",
     "org.apache.hadoop:hadoop-client-api:3.3.6",
     "org.apache.hadoop:hadoop-client-runtime:3.3.6",
     "org.apache.hadoop:hadoop-client-minicluster:3.3.6",
     "commons-logging:commons-logging:1.2",
     "org.slf4j:slf4j-api:1.7.36",
+    "org.slf4j:slf4j-nop:1.7.36",
+    "ch.qos.reload4j:reload4j:1.2.22",
     "junit:junit:4.13.2",
 ];
 

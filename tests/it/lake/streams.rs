@@ -12,7 +12,8 @@ use crate::support::{Db, lines, sorted, take, within};
 
 in_both_formats!(
     read_resumes_after_every_batch,
-    stream_that_falls_behind_the_log_goes_on_in_the_lake
+    stream_that_falls_behind_the_log_goes_on_in_the_lake,
+    stream_goes_on_in_the_lake_of_a_partition_that_was_dropped,
 );
 
 async fn from_full(db: &Db, table: &str, stop: StopCursor) -> FlussTable {
@@ -82,4 +83,22 @@ async fn stream_that_falls_behind_the_log_goes_on_in_the_lake(format: LakeFormat
         assert!(take(&mut stream, 1).await[0].starts_with(&format!("{last}|")));
     };
     join_all([("plain", Kind::Log), ("bucketed", Kind::BucketedLog)].map(case)).await;
+}
+
+async fn stream_goes_on_in_the_lake_of_a_partition_that_was_dropped(format: LakeFormat) {
+    let db = lake_db(format).await;
+    let mut table = Model::create(&db, "t", Kind::BucketedLog, true, "").await;
+    table.append(90).await;
+    let source = from_full(&db, "t", StopCursor::Never).await;
+    let mut stream = source.changes(None).await.unwrap();
+    let mut seen = take(&mut stream, 90).await;
+    let saved = stream.checkpoint();
+    drop(stream);
+
+    table.append(90).await;
+    table.freeze().await;
+    db.run("ALTER TABLE t DROP PARTITION (p = 'a')").await;
+    seen.extend(take(&mut source.changes(Some(&saved)).await.unwrap(), 90).await);
+    let ids = seen.iter().map(|row| row.split('|').next().unwrap());
+    assert_eq!(sorted(ids), sorted(0..180));
 }

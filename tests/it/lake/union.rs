@@ -40,7 +40,7 @@ async fn every_kind_of_table_is_its_lake_and_its_tail(format: LakeFormat) {
             table.check(&reader, "").await;
         }
         let plan = reader.explain(&format!("SELECT * FROM t{i}")).await;
-        assert!(plan.contains("0:lake "), "{kind:?}: {plan}");
+        assert!(plan.contains(":lake "), "{kind:?}: {plan}");
         table.check(&db, "").await;
         reader
             .check(&format!("SELECT count(snapshot_id) >= 3 FROM t{i}$lake$snapshots"), &["true"])

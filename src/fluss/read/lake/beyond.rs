@@ -8,8 +8,9 @@ use std::sync::Arc;
 
 use fluss_core::error::{Error, Result};
 use fluss_core::source::{RowCount, Split, SplitId};
-use fluss_lake::{Listing, Partition as LakePartition, Share, Size};
+use fluss_lake::{Contents, Listing, Partition as LakePartition, Share, Size};
 
+use super::fidelity;
 use crate::meta::{Partition, TableInfo, Tiered};
 use crate::read::planning::{Ids, Planning};
 use crate::read::position::{BucketEnd, BucketPosition, LakeBase};
@@ -77,7 +78,10 @@ impl FlussSource {
         snapshot: i64,
         what: &str,
     ) -> Result<Arc<Listing>> {
-        let listing = async { self.client().lake(table)?.listing(snapshot).await };
+        let listing = async {
+            fidelity::check(table)?;
+            self.client().lake(table)?.listing(snapshot).await
+        };
         listing.await.map_err(|error| {
             let (name, cause) = (&table.name, error.to_string());
             let message = format!(
@@ -134,4 +138,10 @@ impl FlussSource {
 
 pub(super) fn rows(size: Size) -> RowCount {
     if size.has_deletes { RowCount::About(size.rows) } else { RowCount::Exact(size.rows) }
+}
+
+/// What `listing` has of the partition of a bucket.
+pub(super) fn contents<'a>(listing: &'a Listing, id: &SplitId) -> Option<&'a Arc<dyn Contents>> {
+    let name = id.partition.as_ref().map_or("", |partition| &partition.name);
+    listing.partitions.get(name).map(|partition| &partition.contents)
 }

@@ -3,7 +3,6 @@
 //! Costs are in the time that a row of a Parquet file takes. They are rough: the choice matters only
 //! where one way is several times as dear as the other.
 
-use arrow::datatypes::{DataType, TimeUnit};
 use fluss_lake::Size;
 
 use crate::meta::TableInfo;
@@ -49,14 +48,4 @@ impl Work {
         price(&[(files, FILE), (rows - keyed, 1), (keyed, KEYED_ROW), (self.after_lake, CHANGE)])
             < price(&[(stored, SNAPSHOT_ROW), (self.after_snapshots, CHANGE)])
     }
-}
-
-/// Whether the lake keeps fewer digits of some time than Fluss can hold.
-pub(super) fn loses_digits(table: &TableInfo) -> bool {
-    let is_iceberg = table.definition.has_property("table.datalake.format", "iceberg");
-    table.schema.flattened_fields().iter().any(|field| match field.data_type() {
-        DataType::Time64(_) => true,
-        DataType::Timestamp(TimeUnit::Nanosecond, _) => is_iceberg,
-        _ => false,
-    })
 }

@@ -2,15 +2,17 @@
 //!
 //! ```text
 //! beyond: what only the lake has ─▶ union: each split's base ─▶ phase: its rows, less the hidden
-//!                                     └─ cost: which is cheaper
+//!                                     └─ cost: which is cheaper    └─ catch_up: a log that has left
 //! ```
 
 mod beyond;
+mod catch_up;
 mod cost;
+mod fidelity;
 mod hidden;
 mod phase;
 mod union;
 
 pub(super) use self::beyond::Survey;
+pub(super) use self::catch_up::may_have_left;
 pub(super) use self::phase::LakePhase;
-pub(super) use self::union::can_catch_up;

@@ -12,8 +12,8 @@ use fluss_lake::{Contents, Filter, PLACES, Request, Rows, Share};
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
 
+use super::beyond::contents;
 use super::hidden::Hidden;
-use super::union::contents;
 use crate::cache::{Key, Sequence};
 use crate::meta::TableInfo;
 use crate::read::assemble::{Behind, Input};

@@ -9,9 +9,10 @@ use fluss_core::error::{Error, Result};
 use fluss_core::source::{RowCount, Split, SplitId};
 use fluss_lake::{Contents, Listing, Share, Size};
 
-use super::beyond::{self, Survey};
+use super::beyond::{self, Survey, contents};
 use super::cost::{self, Work};
-use crate::meta::{Bucket, OffsetKind, TableInfo, Tiered};
+use super::fidelity;
+use crate::meta::{Bucket, TableInfo, Tiered};
 use crate::options::Preference;
 use crate::read::cursor::{StartCursor, StopCursor};
 use crate::read::layout::Shape;
@@ -40,19 +41,9 @@ impl Live {
     }
 }
 
-pub(super) fn contents<'a>(listing: &'a Listing, id: &SplitId) -> Option<&'a Arc<dyn Contents>> {
-    let name = id.partition.as_ref().map_or("", |partition| &partition.name);
-    listing.partitions.get(name).map(|partition| &partition.contents)
-}
-
 /// The partition of a bucket, for grouping.
 fn partition(id: &SplitId) -> Option<i64> {
     Bucket::from(id).partition
-}
-
-/// Whether a read of `source` may take rows from the lake that expire from the log as it runs.
-pub(in crate::read) fn can_catch_up(source: &FlussSource, table: &TableInfo) -> bool {
-    table.has_lake() && !table.has_primary_key() && source.spec().start == StartCursor::Full
 }
 
 impl FlussSource {
@@ -194,7 +185,7 @@ impl FlussSource {
                 shape == Shape::Current
                     && !self.narrowing.count_only
                     && offsets.fold(0, u64::saturating_add) >= cost::FEWEST_OFFSETS
-                    && !cost::loses_digits(table)
+                    && fidelity::is_exact(table)
             }
         }
     }
@@ -206,6 +197,7 @@ impl FlussSource {
         tiered: Option<Tiered>,
         listing: Option<Arc<Listing>>,
     ) -> Result<Option<(Tiered, Arc<Listing>)>> {
+        fidelity::check(table)?;
         let lake = self.client().lake(table)?;
         let tiered = if tiered.is_some() { tiered } else { self.client().tiered(table).await? };
         let Some(tiered) = tiered else { return Ok(None) };
@@ -282,36 +274,6 @@ impl FlussSource {
             None => BucketPosition::Offset(log_to),
         };
         Ok(Split { id: id.clone(), position, end })
-    }
-
-    /// The part of the lake that stands for a log table's offsets from `offset` on, if those have
-    /// expired and the lake records offsets.
-    pub(in crate::read) async fn catch_up(
-        &self,
-        id: &SplitId,
-        offset: i64,
-        end: BucketEnd,
-    ) -> Result<Option<LakeBase>> {
-        let (client, table, bucket) = (self.client(), self.table_of(id).await?, Bucket::from(id));
-        let earliest = client.offset(&table, bucket, OffsetKind::Earliest).await?;
-        if offset >= earliest || matches!(end, BucketEnd::Time(_)) {
-            return Ok(None);
-        }
-        let Some(tiered) = client.tiered(&table).await?.filter(|t| t.offset(bucket) >= earliest)
-        else {
-            return Ok(None);
-        };
-        let listing =
-            self.listing(&table, tiered.snapshot, "rows that expired during the read").await?;
-        let to = tiered.offset(bucket).min(end.offset().unwrap_or(i64::MAX));
-        Ok((listing.has_places && contents(&listing, id).is_some()).then(|| LakeBase {
-            snapshot: tiered.snapshot,
-            of: client.routing_count(&table, bucket),
-            since: Some(offset),
-            log_from: to,
-            log_to: to,
-            done: 0,
-        }))
     }
 }
 

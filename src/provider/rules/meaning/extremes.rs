@@ -25,10 +25,19 @@ pub(super) fn correct(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>
         let is_float = |argument: &Expr| argument.get_type(schema).is_ok_and(|t| t.is_floating());
         let applies = is_builtin && call.params.args.iter().all(is_float);
         if applies {
-            call.func = Arc::new(AggregateUDF::from(FloatExtreme(Arc::clone(&call.func))));
+            call.func = float_extreme(Arc::clone(&call.func));
         }
         Ok(Transformed::new_transformed(part, applies))
     })
+}
+
+/// The correction of DataFusion's `min` or `max`. It keeps that function's name.
+pub fn float_extreme(builtin: Arc<AggregateUDF>) -> Arc<AggregateUDF> {
+    Arc::new(AggregateUDF::from(FloatExtreme(builtin)))
+}
+
+pub fn is_float_extreme(function: &AggregateUDF) -> bool {
+    function.inner().is::<FloatExtreme>()
 }
 
 /// DataFusion's function, with another accumulator for groups.

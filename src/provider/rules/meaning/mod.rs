@@ -38,6 +38,7 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::optimizer::{AnalyzerRule, ApplyOrder, OptimizerConfig, OptimizerRule};
 
 pub use self::digits::keep_digits;
+pub use self::extremes::{float_extreme, is_float_extreme};
 pub use self::zones::session_zone;
 
 const NAME: &str = "fluss_meaning";
