@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::ArrayRef;
 use arrow::util::display::array_value_to_string;
 use fluss_core::error::{Error, ErrorKind, Result};
+use fluss_core::runtime::Backoff;
 use fluss_lake::{Description, Lake};
 
 use super::client::Client;
@@ -13,6 +15,10 @@ use super::storage::WAREHOUSE;
 use super::table_info::{Bucket, TableInfo};
 use crate::format::partition_name;
 use crate::wire::messages::GetLakeSnapshot;
+
+/// For how long an unknown error is retried. A server that looks for the file of a snapshot's offsets
+/// fails so if the next commit has just deleted it.
+const RACE: Duration = Duration::from_secs(3);
 
 /// The lake's snapshot that the tiering job committed last.
 #[derive(Debug, Clone)]
@@ -41,9 +47,14 @@ impl Client {
     /// It asks for the latest snapshot, and not the latest that Paimon calls readable, because we
     /// read the files that are not compacted yet too.
     pub async fn tiered(&self, table: &TableInfo) -> Result<Option<Tiered>> {
-        let answer = match self.ask(&GetLakeSnapshot { path: (&table.name).into() }).await {
-            Err(e) if e.kind() == ErrorKind::NotFound => return Ok(None),
-            answer => answer?,
+        let (request, mut backoff) =
+            (GetLakeSnapshot { path: (&table.name).into() }, Backoff::new(RACE));
+        let answer = loop {
+            match self.ask(&request).await {
+                Err(e) if e.kind() == ErrorKind::NotFound => return Ok(None),
+                Err(e) if e.kind() == ErrorKind::Other => backoff.after(e).await?,
+                answer => break answer?,
+            }
         };
         if answer.table_id != table.id {
             return Err(table.changed("was dropped and re-created"));

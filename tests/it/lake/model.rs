@@ -208,14 +208,16 @@ pub fn assert_same(found: &[String], expected: &[String], what: &str) {
 }
 
 pub async fn freeze(db: &Db, table: &str) {
-    await_tiering(db, table).await;
-    db.run(&format!("ALTER TABLE {table} SET ('table.datalake.freshness' = '1h')")).await;
     // The table may be in the job's queue already. It has left that once a later table has.
     let later = format!("after_{table}");
-    db.run(&format!(
-        "CREATE TABLE {later} (id INT) WITH ({TIERED}); INSERT INTO {later} VALUES (1)"
-    ))
-    .await;
-    await_tiering(db, &later).await;
-    db.run(&format!("DROP TABLE {later}")).await;
+    for table in [table, &later] {
+        if table == later {
+            db.run(&format!(
+                "CREATE TABLE {later} (id INT) WITH ({TIERED}); INSERT INTO {later} VALUES (1)"
+            ))
+            .await;
+        }
+        await_tiering(db, table).await;
+        db.run(&format!("ALTER TABLE {table} SET ('table.datalake.freshness' = '1h')")).await;
+    }
 }

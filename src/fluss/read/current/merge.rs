@@ -210,11 +210,8 @@ async fn mark_hidden(
     {
         let columns = values.finish()?;
         let arrays = key.iter().map(|&column| columns.get(column)).collect::<Result<Vec<_>>>()?;
-        let keys = table.encode_key(KeyFormat::Compacted, &key, &arrays)?;
         hidden.append_n((at + columns.rows).saturating_sub(hidden.len()), false);
-        (0..columns.rows)
-            .filter(|&row| changed.contains(keys.value(row)))
-            .for_each(|row| hidden.set_bit(at + row, true));
+        changed.among(table, &arrays)?.set_indices().for_each(|row| hidden.set_bit(at + row, true));
         at += columns.rows;
     }
     Ok(())

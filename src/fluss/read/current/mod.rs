@@ -3,6 +3,7 @@
 mod base;
 mod fetchers;
 mod merge;
+mod sieve;
 mod tail;
 
 pub(super) use self::fetchers::Fetchers;

@@ -6,14 +6,17 @@
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use arrow::array::BooleanBufferBuilder;
+use arrow::array::{Array, ArrayRef, BooleanBufferBuilder, UInt32Array};
+use arrow::buffer::BooleanBuffer;
 use fluss_core::error::{Error, ErrorKind, Result};
 use fluss_core::source::{Permit, RowKind, SplitId};
 use hashbrown::{DefaultHashBuilder, HashTable};
 
 use super::fetchers::Fetchers;
+use super::sieve::Sieve;
 use crate::format::row::KeyFormat;
 use crate::format::sst::{Key, KeyPlace};
+use crate::meta::TableInfo;
 use crate::read::log::{Expiry, Fetcher, LogStream};
 use crate::read::position::{BucketEnd, BucketPosition, Merge};
 use crate::read::values::sorted;
@@ -45,6 +48,13 @@ impl Reduction {
         let permit = fetchers.budget.acquire(OPENING_BYTES.min(fetchers.budget.limit())).await?;
         let (changed, live) = (Changed::default(), BooleanBufferBuilder::new(0));
         Ok(Self { changed, live, permit, class: Class { index: 0, of: 1 } })
+    }
+
+    /// Prepares for [`Changed::among`] to be asked about many rows.
+    pub(crate) fn with_sieve(mut self, fetchers: &Fetchers, merge: Merge) -> Self {
+        let records = merge.log_to.abs_diff(merge.log_from);
+        self.changed.sieve = Some(Sieve::new(records, fetchers.budget.limit() / 8));
+        self
     }
 
     /// Whether `changed` holds all keys of the tail at once.
@@ -89,6 +99,8 @@ pub(crate) struct Changed {
     entries: HashTable<Entry>,
     /// The keys, one after the other.
     keys: Vec<u8>,
+    /// Has at least these keys, if whole columns of keys are to be looked up.
+    sieve: Option<Sieve>,
 }
 
 struct Entry {
@@ -103,7 +115,28 @@ impl Changed {
         self.entries.is_empty()
     }
 
-    pub(crate) fn contains(&self, key: &[u8]) -> bool {
+    /// A bit for each row of the stored key's columns, which is set if the tail changes that key.
+    pub(crate) fn among(&self, table: &TableInfo, key: &[ArrayRef]) -> Result<BooleanBuffer> {
+        let encode =
+            |key: &[ArrayRef]| table.encode_key(KeyFormat::Compacted, &table.stored_key(), key);
+        let Some(sieve) = &self.sieve else {
+            let keys = encode(key)?;
+            return Ok(BooleanBuffer::collect_bool(keys.len(), |row| {
+                self.contains(keys.value(row))
+            }));
+        };
+        let passed = sieve.may_have(key);
+        let rows = UInt32Array::from_iter_values(passed.set_indices_u32());
+        let keys = encode(&arrow::compute::take_arrays(key, &rows, None)?)?;
+        let mut changed = BooleanBufferBuilder::new(passed.len());
+        changed.append_n(passed.len(), false);
+        for (at, row) in rows.values().iter().enumerate() {
+            changed.set_bit(*row as usize, self.contains(keys.value(at)));
+        }
+        Ok(changed.finish())
+    }
+
+    fn contains(&self, key: &[u8]) -> bool {
         self.entries
             .find(self.hasher.hash_one(key), |entry| self.keys[entry.start..entry.end] == *key)
             .is_some()
@@ -113,6 +146,7 @@ impl Changed {
         // The last term is the room that sorting the keys takes.
         self.entries.allocation_size()
             + self.keys.capacity()
+            + self.sieve.as_ref().map_or(0, Sieve::bytes)
             + self.entries.len() * size_of::<KeyPlace>()
     }
 
@@ -149,6 +183,7 @@ impl Changed {
             let arrays =
                 key.iter().map(|&column| records.column(column)).collect::<Result<Vec<_>>>()?;
             let encoded = table.encode_key(KeyFormat::Compacted, &key, &arrays)?;
+            self.sieve.iter_mut().for_each(|sieve| sieve.add(&arrays));
             let kinds = records.kinds()?;
             let length = (run.offsets.end - merge.log_from) as usize;
             live.append_n(length.saturating_sub(live.len()), false);
@@ -179,7 +214,7 @@ impl Changed {
 
     /// Notes a change of `key`, and gives the place of the key's previous change.
     fn insert(&mut self, hash: u64, key: &[u8], at: usize) -> Option<usize> {
-        let Self { hasher, entries, keys } = self;
+        let Self { hasher, entries, keys, .. } = self;
         if let Some(entry) = entries.find_mut(hash, |entry| keys[entry.start..entry.end] == *key) {
             return Some(std::mem::replace(&mut entry.last, at));
         }

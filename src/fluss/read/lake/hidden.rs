@@ -13,7 +13,6 @@ use futures::TryStreamExt;
 use futures::stream::BoxStream;
 
 use crate::cache::{Key, Visit};
-use crate::format::row::KeyFormat;
 use crate::meta::TableInfo;
 use crate::read::current::{Changed, Fetchers, Reduction};
 use crate::read::position::Merge;
@@ -55,13 +54,14 @@ impl Hidden {
         tail: Merge,
         lake_keys: impl Fn() -> BoxStream<'static, Result<Rows>>,
     ) -> Result<Self> {
-        let (mut reduction, mut numbers) = (Reduction::new(fetchers).await?, Vec::new());
+        let (mut reduction, mut numbers) =
+            (Reduction::new(fetchers).await?.with_sieve(fetchers, tail), Vec::new());
         while reduction.next(fetchers, id, tail).await? && !reduction.is_whole() {
             let mut rows = lake_keys();
             while let Some(Rows { first, len: 1.., columns }) = rows.try_next().await? {
                 reduction.permit.touch();
-                let keep = unchanged(fetchers.keys.table(), &reduction.changed, &columns)?;
-                numbers.extend((!&keep).set_indices().map(|row| first + row as u64));
+                let hidden = reduction.changed.among(fetchers.keys.table(), &columns)?;
+                numbers.extend(hidden.set_indices().map(|row| first + row as u64));
             }
         }
         let is_whole = reduction.is_whole();
@@ -104,13 +104,13 @@ impl Hidden {
                 keep.finish()
             }
             By::Keys { changed, found } => {
-                let keep = unchanged(table, changed, keys)?;
+                let hidden = changed.among(table, keys)?;
                 found.take_if(|(_, passed)| *passed != rows.start);
                 if let Some((numbers, passed)) = found {
-                    numbers.extend((!&keep).set_indices().map(|row| rows.start + row as u64));
+                    numbers.extend(hidden.set_indices().map(|row| rows.start + row as u64));
                     *passed = rows.end;
                 }
-                keep
+                !&hidden
             }
         };
         Ok((keep.count_set_bits() < len).then(|| keep.into()))
@@ -127,12 +127,4 @@ impl Hidden {
             cache.put(key, 0, 0..numbers.len() as i64, &numbers, false);
         }
     }
-}
-
-/// A bit for each row of the key's columns, which is set if its key is not among `changed`.
-fn unchanged(table: &TableInfo, changed: &Changed, key: &[ArrayRef]) -> Result<BooleanBuffer> {
-    let keys = table.encode_key(KeyFormat::Compacted, &table.stored_key(), key)?;
-    Ok(BooleanBuffer::collect_bool(arrow::array::Array::len(&keys), |row| {
-        !changed.contains(keys.value(row))
-    }))
 }
