@@ -13,7 +13,7 @@ use fluss_lake::{Contents, Listing, Partition as LakePartition, Share, Size};
 use super::fidelity;
 use crate::meta::{Partition, TableInfo, Tiered};
 use crate::read::planning::{Ids, Planning};
-use crate::read::position::{BucketEnd, BucketPosition, LakeBase};
+use crate::read::position::{BucketEnd, BucketPosition, BucketSplit, LakeBase};
 use crate::read::tables::FlussSource;
 
 /// A table's buckets in Fluss, and what the read needs of the lake besides.
@@ -122,11 +122,7 @@ impl FlussSource {
             for id in table.split_ids(Some(&partition).filter(|_| table.is_partitioned())) {
                 let size = contents.size(Share { index: id.bucket, of });
                 if size.files > 0 && buckets.is_none_or(|buckets| buckets.contains(&id.bucket)) {
-                    let snapshot = listing.snapshot;
-                    let base =
-                        LakeBase { snapshot, of, since: None, log_from: 0, log_to: 0, done: 0 };
-                    let (position, end) = (BucketPosition::Lake(base), BucketEnd::Offset(0));
-                    planning.splits.push(Split { id, position, end });
+                    planning.splits.push(without_log(id, listing.snapshot, of));
                     planning.rows = planning.rows.plus(rows(size));
                     planning.needs_lake = true;
                 }
@@ -134,6 +130,12 @@ impl FlussSource {
         }
         planning
     }
+}
+
+/// A split of one of `of` shares of a snapshot, with no log after it.
+pub(super) fn without_log(id: SplitId, snapshot: i64, of: i32) -> BucketSplit {
+    let base = LakeBase { snapshot, of, since: None, log_from: 0, log_to: 0, done: 0 };
+    Split { id, position: BucketPosition::Lake(base), end: BucketEnd::Offset(0) }
 }
 
 pub(super) fn rows(size: Size) -> RowCount {

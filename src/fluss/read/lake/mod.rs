@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! beyond: what only the lake has ─▶ union: each split's base ─▶ phase: its rows, less the hidden
-//!                                     └─ cost: which is cheaper    └─ catch_up: a log that has left
+//!                                     └─ offer: if it is cheaper   └─ catch_up: a log that has left
 //! ```
 
 mod beyond;
@@ -10,6 +10,8 @@ mod catch_up;
 mod cost;
 mod fidelity;
 mod hidden;
+mod live;
+mod offer;
 mod phase;
 mod union;
 
