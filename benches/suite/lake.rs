@@ -8,7 +8,7 @@ use datafusion_fluss::local::{LakeFormat, LocalCluster, Server, maven_jars};
 use fluss_client::format::TableName;
 
 use crate::data::{Cluster, LINEITEM, LOG, PK, TPCH, Table, directory};
-use crate::measure::{NO_CACHE, count, expect, peak_memory, session, wait_for};
+use crate::measure::{DEFAULT_CACHE, NO_CACHE, count, expect, peak_memory, session, wait_for};
 use crate::report::{sizes, speeds};
 use crate::tpch::{Engine, Series, compare};
 use crate::{Bench, Result, peers, queries};
@@ -26,10 +26,12 @@ pub async fn run(bench: &Bench) -> Result {
         let cluster =
             Cluster::new(LocalCluster::builder(dir).detached(true).lake(format).start()?)?;
         let mut series = Vec::new();
-        for (name, database) in [("log", LOG), ("pk", PK)] {
+        for (name, database, cache) in
+            [("log", LOG, NO_CACHE), ("pk", PK, NO_CACHE), ("cached", PK, DEFAULT_CACHE)]
+        {
             load(&cluster, database, &TPCH).await?;
             if wants(name) {
-                let session = session(&cluster.servers, NO_CACHE, database)?;
+                let session = session(&cluster.servers, cache, database)?;
                 series.push(Series::new(&format!("{format}, {name}"), session));
             }
         }

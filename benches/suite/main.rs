@@ -49,7 +49,7 @@ const MEASUREMENTS: &str = "Names for --only:
   keys      scan, fluss-rs, java, memory, point, partition
   write     append, upsert, flink, memory
   tpch      log, pk, cached, range
-  lake      log, pk, flink, memory; each with paimon, iceberg or both
+  lake      log, pk, cached, flink, memory; each with paimon, iceberg or both
   scale     tenfold, buckets, partitions, batches, delay
   stream    copy, delay
   clients   python, flight, crowd

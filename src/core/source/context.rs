@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::FilterBuilder;
 use arrow::datatypes::SchemaRef;
 
@@ -143,38 +144,49 @@ impl ScanContext {
 
     /// Makes the output batch from `rows` rows, of which `keep`, if given, chooses some.
     ///
-    /// `column` is asked for each source column at most once, and for a column that the predicate
-    /// does not read, only if a row matches.
+    /// `column` is asked for a column that the predicate does not read only if a row matches.
     pub fn assemble(
         &self,
         rows: usize,
         keep: Option<&BooleanArray>,
+        column: impl FnMut(usize) -> Result<ArrayRef>,
+    ) -> Result<RecordBatch> {
+        self.assemble_with(rows, &mut |_| Ok(keep.cloned()), column)
+    }
+
+    /// The same, for a choice of rows that is dear to work out.
+    pub fn assemble_with(
+        &self,
+        rows: usize,
+        keep: &mut Keep<'_>,
         mut column: impl FnMut(usize) -> Result<ArrayRef>,
     ) -> Result<RecordBatch> {
-        let keep = Selection::new(keep, rows);
-        let mut known: Vec<(usize, ArrayRef)> = Vec::new();
-        // The predicate must not see rows that `keep` drops: it could fail on them.
-        let mut kept = |index: usize| -> Result<ArrayRef> {
-            if let Some((_, array)) = known.iter().find(|(known, _)| *known == index) {
-                return Ok(Arc::clone(array));
+        self.metrics.add(Counter::RowsRead, rows);
+        let predicate = self.predicate.as_ref().filter(|_| rows > 0);
+        let indices = predicate.map_or(&[][..], |predicate| predicate.columns());
+        let tested = indices.iter().map(|&index| column(index)).collect::<Result<Vec<_>>>()?;
+        let matches = match predicate
+            .map(|predicate| (predicate, predicate.evaluate(tested.clone(), rows)))
+        {
+            None | Some((_, Ok(None))) => keep(None)?,
+            Some((_, Ok(Some(matches)))) => match keep(Some(matches.values()))? {
+                Some(keep) => Some(arrow::compute::and(&matches, &keep)?),
+                None => Some(matches),
+            },
+            // It may have failed on a row that is not kept.
+            Some((predicate, Err(error))) => {
+                Some(evaluate_among(&**predicate, &tested, &keep(None)?.ok_or(error)?)?)
             }
-            let array = keep.apply(column(index)?)?;
-            known.push((index, Arc::clone(&array)));
-            Ok(array)
         };
-        self.metrics.add(Counter::RowsRead, keep.rows);
-        let matches = match &self.predicate {
-            Some(predicate) if keep.rows > 0 => {
-                let tested = predicate.columns().iter().map(|&index| kept(index));
-                predicate.evaluate(tested.collect::<Result<_>>()?, keep.rows)?
-            }
-            _ => None,
+        let matches = Selection::new(matches.as_ref(), rows);
+        let mut values = |index: usize| match indices.iter().position(|tested| *tested == index) {
+            Some(place) => Ok(Arc::clone(&tested[place])),
+            None => column(index),
         };
-        let matches = Selection::new(matches.as_ref(), keep.rows);
         if matches.rows == 0 {
             return Ok(self.empty_batch());
         }
-        let arrays = self.projection.iter().map(|&index| matches.apply(kept(index)?));
+        let arrays = self.projection.iter().map(|&index| matches.apply(values(index)?));
         let options = RecordBatchOptions::new().with_row_count(Some(matches.rows));
         Ok(RecordBatch::try_new_with_options(
             Arc::clone(&self.schema),
@@ -182,6 +194,30 @@ impl ScanContext {
             &options,
         )?)
     }
+}
+
+/// Chooses the rows of a batch that count, or all with `None`. If it is told which rows match the
+/// predicate, it may say anything of the others.
+pub type Keep<'a> = dyn FnMut(Option<&BooleanBuffer>) -> Result<Option<BooleanArray>> + 'a;
+
+/// The rows among `keep` that match, found without a look at any other row.
+fn evaluate_among(
+    predicate: &dyn Predicate,
+    tested: &[ArrayRef],
+    keep: &BooleanArray,
+) -> Result<BooleanArray> {
+    let kept = Selection::new(Some(keep), keep.len());
+    let columns = tested.iter().map(|values| kept.apply(Arc::clone(values)));
+    let matches = match kept.rows {
+        0 => None,
+        rows => predicate.evaluate(columns.collect::<Result<_>>()?, rows)?,
+    };
+    let Some(matches) = matches else { return Ok(keep.clone()) };
+    let mut matches = matches.iter();
+    Ok(keep
+        .iter()
+        .map(|kept| Some(kept == Some(true) && matches.next() == Some(Some(true))))
+        .collect())
 }
 
 /// Some or all of a batch's rows.

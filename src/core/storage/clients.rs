@@ -33,21 +33,12 @@ pub(super) async fn client(object: &Object, settings: &Settings) -> Result<Arc<d
     }
 }
 
-/// `Stores` sets the deadlines and makes the retries, so a client has neither.
-#[cfg(any(feature = "s3", feature = "oss", feature = "gcs", feature = "azure"))]
-pub(super) fn http() -> (object_store::ClientOptions, object_store::RetryConfig) {
-    let options = object_store::ClientOptions::new()
-        .with_allow_http(true)
-        .with_timeout_disabled()
-        .with_connect_timeout_disabled();
-    (options, object_store::RetryConfig { max_retries: 0, ..Default::default() })
-}
-
 /// The endpoint of `settings` as a URL, if it has one. `names` go into that URL too.
 #[cfg(any(feature = "gcs", feature = "azure"))]
 fn checked_endpoint(settings: &Settings, names: &[&str]) -> Result<Option<String>> {
-    let endpoint = s3::endpoint(settings).map(|url| s3::parse(&url)).transpose()?;
-    match names.iter().find(|name| !s3::is_plain(name, "$")) {
+    let endpoint =
+        super::http::endpoint(settings).map(|url| super::http::parse(&url)).transpose()?;
+    match names.iter().find(|name| !super::http::is_plain(name, "$")) {
         Some(name) => Err(Error::storage(format!("'{name}' cannot be part of a store's URL"))),
         None => Ok(endpoint.map(|url| url.as_str().trim_end_matches('/').to_owned())),
     }
@@ -58,7 +49,7 @@ fn gcs(bucket: &str, settings: &Settings) -> Result<Arc<dyn ObjectStore>> {
     use object_store::StaticCredentialProvider;
     use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder as Builder};
 
-    let (keys, (options, retry)) = (&settings.keys, http());
+    let (keys, (options, retry)) = (&settings.keys, super::http::options());
     let mut builder = match (&keys.key_file, keys.from_environment) {
         (Some(file), _) => Builder::new().with_service_account_path(file),
         (None, true) => Builder::from_env(),
@@ -83,7 +74,7 @@ fn azure(authority: &str, settings: &Settings) -> Result<Arc<dyn ObjectStore>> {
     let Some((container, host)) = authority.split_once('@') else {
         return Err(Error::storage(format!("'{authority}' is not of the form container@host")));
     };
-    let (keys, (options, retry)) = (&settings.keys, http());
+    let (keys, (options, retry)) = (&settings.keys, super::http::options());
     let builder = match (&keys.secret_key, &keys.sas_token, keys.from_environment) {
         (Some(key), ..) => Builder::new().with_access_key(key),
         (_, Some(token), _) => Builder::new().with_config(AzureConfigKey::SasKey, token),
@@ -112,4 +103,27 @@ fn hdfs(object: &Object, settings: &Settings) -> Result<Arc<dyn ObjectStore>> {
         builder = builder.with_url(format!("{}://{}", object.scheme, object.bucket));
     }
     Ok(Arc::new(builder.with_config(settings.hadoop.clone()).build().map_err(Error::storage)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::storage::settings::{Layer, options as parsed};
+
+    #[tokio::test]
+    async fn settings_that_http_cannot_carry_are_refused() {
+        for (bucket, options, words) in [
+            ("b", "s3.endpoint=ftp://store.test", "not an HTTP URL"),
+            ("b", "s3.endpoint=a b", "not an HTTP URL"),
+            ("a b", "s3.endpoint=store.test", "not the URL of a bucket"),
+            ("", "s3.endpoint=store.test", "not the URL of a bucket"),
+            ("b", "s3.endpoint=store.test,s3.access-key=key\n", "control character"),
+        ] {
+            let (service, scheme) = (Service::S3, "s3".to_owned());
+            let object = Object { service, scheme, bucket: bucket.to_owned(), key: "k".into() };
+            let settings = Settings::new(service, [&Layer::own(parsed(options))]);
+            let error = client(&object, &settings).await.unwrap_err();
+            assert!(error.to_string().contains(words), "{options}: {error}");
+        }
+    }
 }

@@ -9,6 +9,7 @@ mod aws;
 mod clients;
 mod failure;
 mod file;
+mod http;
 mod location;
 mod s3;
 mod service;

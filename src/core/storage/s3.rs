@@ -5,6 +5,7 @@ use std::sync::Arc;
 use object_store::ObjectStore;
 use url::{Host, Position, Url};
 
+use super::http::{endpoint, is_plain, parse};
 use super::service::Service;
 use super::settings::Settings;
 use crate::error::{Error, Result};
@@ -31,20 +32,6 @@ pub(super) async fn client(
         return Err(Error::storage(format!("'{url}' is not the URL of a bucket")));
     }
     build(&url, bucket, &region, settings).await
-}
-
-pub(super) fn is_plain(text: &str, also: &str) -> bool {
-    let allowed = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c) || also.contains(c);
-    !text.is_empty() && text.chars().all(allowed)
-}
-
-/// The endpoint of `settings`, with a scheme.
-pub(super) fn endpoint(settings: &Settings) -> Option<String> {
-    settings.endpoint.as_ref().map(|endpoint| match endpoint.contains("://") {
-        true => endpoint.clone(),
-        false if settings.plain_http => format!("http://{endpoint}"),
-        false => format!("https://{endpoint}"),
-    })
 }
 
 /// The URL of `bucket`, and the region to sign for.
@@ -124,11 +111,6 @@ fn locate_regional(
     Ok((endpoint, region))
 }
 
-pub(super) fn parse(endpoint: &str) -> Result<Url> {
-    let url = Url::parse(endpoint).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.ok_or_else(|| Error::storage(format!("the endpoint '{endpoint}' is not an HTTP URL")))
-}
-
 #[cfg(any(feature = "s3", feature = "oss"))]
 async fn build(
     url: &str,
@@ -156,7 +138,7 @@ async fn build(
             token: keys.token.clone(),
         })),
     };
-    let (http, retry) = super::clients::http();
+    let (http, retry) = super::http::options();
     let store = AmazonS3Builder::new()
         .with_credentials(keys)
         .with_client_options(http)
@@ -178,7 +160,6 @@ async fn build(_: &str, _: &str, _: &str, _: &Settings) -> Result<Arc<dyn Object
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::storage::location::Object;
     use crate::storage::settings::{Layer, options};
 
     fn settings(service: Service, list: &str) -> Settings {
@@ -242,22 +223,5 @@ mod tests {
             assert_eq!(located(Service::Oss, "b", options), expected);
         }
         assert!(locate(Service::Oss, "b", &Settings::default(), None).is_err());
-    }
-
-    #[tokio::test]
-    async fn settings_that_http_cannot_carry_are_refused() {
-        for (bucket, options, words) in [
-            ("b", "s3.endpoint=ftp://store.test", "not an HTTP URL"),
-            ("b", "s3.endpoint=a b", "not an HTTP URL"),
-            ("a b", "s3.endpoint=store.test", "not the URL of a bucket"),
-            ("", "s3.endpoint=store.test", "not the URL of a bucket"),
-            ("b", "s3.endpoint=store.test,s3.access-key=key\n", "control character"),
-        ] {
-            let (service, scheme) = (Service::S3, "s3".to_owned());
-            let object = Object { service, scheme, bucket: bucket.to_owned(), key: "k".into() };
-            let settings = settings(service, options);
-            let error = crate::storage::clients::client(&object, &settings).await.unwrap_err();
-            assert!(error.to_string().contains(words), "{options}: {error}");
-        }
     }
 }

@@ -8,9 +8,10 @@ use arrow::array::{
     Array, ArrayRef, BooleanArray, Int32Array, Int64Array, RecordBatch, StringArray, StructArray,
     TimestampMillisecondArray, UInt32Array, new_null_array,
 };
+use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::DataType;
 use fluss_core::error::{Error, Result};
-use fluss_core::source::{RowKind, ScanContext, SplitId};
+use fluss_core::source::{Keep, RowKind, ScanContext, SplitId};
 
 use super::layout::{Layout, Meta, Origin, Shape};
 use super::log::Records;
@@ -35,12 +36,12 @@ pub(super) enum Behind<'a> {
 }
 
 impl Layout {
-    /// Makes the scan's batch from `input`, of which `keep`, if given, chooses some rows.
+    /// Makes the scan's batch from `input`, of which `keep` chooses some rows.
     pub(super) fn assemble(
         &self,
         scan: &ScanContext,
         input: &Input<'_>,
-        keep: Option<&BooleanArray>,
+        keep: &mut Keep<'_>,
     ) -> Result<RecordBatch> {
         let kinds =
             if let Behind::Records(records) = input.behind { records.kinds()? } else { None };
@@ -53,7 +54,7 @@ impl Layout {
             kind(row) == RowKind::UpdateBefore && kind(row + 1) == RowKind::UpdateAfter
         };
         let rows = || 0..input.rows;
-        let leading = binlog
+        let leading: Option<BooleanArray> = binlog
             .then(|| rows().map(|row| row == 0 || !pairs(row - 1)).collect::<Vec<_>>().into());
         let decoded = RefCell::new(HashMap::new());
         let image = |rows: UInt32Array, data_type: &DataType| -> Result<ArrayRef> {
@@ -69,7 +70,10 @@ impl Layout {
             }
             Ok(Arc::new(StructArray::try_new(fields.clone(), children, rows.nulls().cloned())?))
         };
-        scan.assemble(input.rows, leading.as_ref().or(keep), |column| {
+        let keep = &mut |matches: Option<&BooleanBuffer>| {
+            leading.clone().map_or_else(|| keep(matches), |rows| Ok(Some(rows)))
+        };
+        scan.assemble_with(input.rows, keep, |column| {
             let data_type = self.schema.field(column).data_type();
             let meta = match self.origins[column] {
                 Origin::Table(column) => return (input.column)(column),

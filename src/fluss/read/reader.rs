@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use fluss_core::error::{Error, Result};
-use fluss_core::source::{self, Budget, Counter, Plan, ScanContext, SplitId};
+use fluss_core::source::{self, Budget, Counter, Keep, Plan, ScanContext, SplitId};
 use fluss_lake::Resources;
 use parking_lot::Mutex;
 
@@ -149,7 +149,7 @@ impl FlussReader {
     pub(super) fn assemble(
         &self,
         input: Input<'_>,
-        keep: Option<&BooleanArray>,
+        keep: &mut Keep<'_>,
         cache_at: Option<(Key, i64)>,
     ) -> Result<RecordBatch> {
         let column = |index: usize| {
@@ -184,8 +184,11 @@ impl FlussReader {
             behind: Behind::Records(&records),
         };
         let dense = run.offsets.end - run.offsets.start == records.rows as i64;
-        let batch =
-            self.assemble(input, None, key.filter(|_| dense).map(|key| (key, run.offsets.start)));
+        let batch = self.assemble(
+            input,
+            &mut |_| Ok(None),
+            key.filter(|_| dense).map(|key| (key, run.offsets.start)),
+        );
         self.scan.metrics.add(Counter::DecodeNanos, started.elapsed().as_nanos() as usize);
         let lag = u64::try_from(watermark - run.offsets.end).unwrap_or(0);
         Ok(Chunk {
@@ -240,7 +243,8 @@ impl FlussReader {
         }
         // Columns that are missing do no harm as long as no row matches.
         let input = Input { id, rows, column: &column, behind: Behind::Nothing };
-        match self.assemble(input, keep(rows)?.as_ref(), None) {
+        let keep = keep(rows)?;
+        match self.assemble(input, &mut |_| Ok(keep.clone()), None) {
             Ok(batch) => {
                 self.scan.metrics.add(Counter::RowsFromCache, rows);
                 Ok(Recalled::Batch(batch, end))

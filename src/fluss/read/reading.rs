@@ -266,7 +266,7 @@ impl CurrentPhase {
             *passed += count as u64;
             reader.assemble(
                 Input { id, rows: count, column, behind: Behind::Nothing },
-                keep.as_ref(),
+                &mut |_| Ok(keep.clone()),
                 cache_at,
             )
         };

@@ -209,3 +209,15 @@ async fn large_table_is_read_from_its_lake_where_that_is_cheaper(format: LakeFor
         "in a small pool",
     );
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn filter_does_not_fail_on_a_row_that_the_log_has_replaced() {
+    let db = lake_db(LakeFormat::Paimon).await;
+    let mut table = Model::create(&db, "t", Kind::Keyed, false, "").await;
+    table.append(50).await;
+    table.freeze().await;
+    db.run("UPDATE t SET v = 1 WHERE v = 0").await;
+    let reader = db.reconnect(&[PREFER_LAKE]).await;
+    reader.check("SELECT id FROM t WHERE 20 / v > 0", &["0", "1", "2"]).await;
+    reader.refuses("SELECT id FROM t WHERE 20 / (v - 10) > 0", "Divide by zero").await;
+}

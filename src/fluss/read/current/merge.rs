@@ -211,7 +211,10 @@ async fn mark_hidden(
         let columns = values.finish()?;
         let arrays = key.iter().map(|&column| columns.get(column)).collect::<Result<Vec<_>>>()?;
         hidden.append_n((at + columns.rows).saturating_sub(hidden.len()), false);
-        changed.among(table, &arrays)?.set_indices().for_each(|row| hidden.set_bit(at + row, true));
+        changed
+            .among(table, &arrays, None)?
+            .set_indices()
+            .for_each(|row| hidden.set_bit(at + row, true));
         at += columns.rows;
     }
     Ok(())

@@ -26,7 +26,7 @@ const OPENING_BYTES: usize = 8 << 20;
 /// The most passes over the tail that are tried before giving up.
 const MOST_CLASSES: u64 = 256;
 
-/// One of `of` disjoint parts of all keys.
+/// One of `of` disjoint parts of all keys. `of` is a power of two.
 #[derive(Debug, Clone, Copy)]
 struct Class {
     index: u64,
@@ -97,17 +97,41 @@ impl Reduction {
 pub(crate) struct Changed {
     hasher: DefaultHashBuilder,
     entries: HashTable<Entry>,
-    /// The keys, one after the other.
+    /// The long keys, one after the other.
     keys: Vec<u8>,
     /// Has at least these keys, if whole columns of keys are to be looked up.
     sieve: Option<Sieve>,
 }
 
 struct Entry {
-    start: usize,
-    end: usize,
+    key: Stored,
     /// The last change of the key, counted from the tail's start.
     last: usize,
+}
+
+/// Most keys are short, and lie in their entry, which spares a look-up a second miss of the CPU's cache.
+enum Stored {
+    /// A length, and the bytes.
+    Short(u8, [u8; 14]),
+    /// A length, and where the bytes start in [`Changed::keys`].
+    Long(u32, usize),
+}
+
+impl Stored {
+    #[inline]
+    fn short(key: &[u8]) -> Option<Self> {
+        let mut bytes = [0; 14];
+        bytes.get_mut(..key.len())?.copy_from_slice(key);
+        Some(Self::Short(key.len() as u8, bytes))
+    }
+
+    #[inline]
+    fn get<'a>(&'a self, long: &'a [u8]) -> &'a [u8] {
+        match self {
+            Self::Short(len, bytes) => &bytes[..usize::from(*len)],
+            Self::Long(len, start) => &long[*start..][..*len as usize],
+        }
+    }
 }
 
 impl Changed {
@@ -115,31 +139,37 @@ impl Changed {
         self.entries.is_empty()
     }
 
-    /// A bit for each row of the stored key's columns, which is set if the tail changes that key.
-    pub(crate) fn among(&self, table: &TableInfo, key: &[ArrayRef]) -> Result<BooleanBuffer> {
-        let encode =
-            |key: &[ArrayRef]| table.encode_key(KeyFormat::Compacted, &table.stored_key(), key);
-        let Some(sieve) = &self.sieve else {
-            let keys = encode(key)?;
-            return Ok(BooleanBuffer::collect_bool(keys.len(), |row| {
-                self.contains(keys.value(row))
-            }));
+    /// A bit for each row of the stored key's columns, which is set if the tail changes that key. With
+    /// `only`, no other rows are looked up.
+    pub(crate) fn among(
+        &self,
+        table: &TableInfo,
+        key: &[ArrayRef],
+        only: Option<&BooleanBuffer>,
+    ) -> Result<BooleanBuffer> {
+        let len = key.first().map_or(0, |column| column.len());
+        let mut rows: Vec<u32> =
+            only.map_or_else(|| (0..len as u32).collect(), |only| only.set_indices_u32().collect());
+        let take = |rows: &[u32]| {
+            arrow::compute::take_arrays(key, &UInt32Array::from(rows.to_vec()), None)
         };
-        let passed = sieve.may_have(key);
-        let rows = UInt32Array::from_iter_values(passed.set_indices_u32());
-        let keys = encode(&arrow::compute::take_arrays(key, &rows, None)?)?;
-        let mut changed = BooleanBufferBuilder::new(passed.len());
-        changed.append_n(passed.len(), false);
-        for (at, row) in rows.values().iter().enumerate() {
-            changed.set_bit(*row as usize, self.contains(keys.value(at)));
+        if let Some(sieve) = &self.sieve {
+            let passed =
+                if only.is_some() { sieve.may_have(&take(&rows)?) } else { sieve.may_have(key) };
+            rows = passed.set_indices().map(|at| rows[at]).collect();
+        }
+        let keys = table.encode_key(KeyFormat::Compacted, &table.stored_key(), &take(&rows)?)?;
+        // With the hashes at hand, the CPU waits for several entries at once.
+        let hashes: Vec<_> =
+            (0..rows.len()).map(|at| self.hasher.hash_one(keys.value(at))).collect();
+        let mut changed = BooleanBufferBuilder::new(len);
+        changed.append_n(len, false);
+        for (at, (row, hash)) in rows.into_iter().zip(hashes).enumerate() {
+            let entry =
+                self.entries.find(hash, |entry| entry.key.get(&self.keys) == keys.value(at));
+            changed.set_bit(row as usize, entry.is_some());
         }
         Ok(changed.finish())
-    }
-
-    fn contains(&self, key: &[u8]) -> bool {
-        self.entries
-            .find(self.hasher.hash_one(key), |entry| self.keys[entry.start..entry.end] == *key)
-            .is_some()
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -147,13 +177,22 @@ impl Changed {
         self.entries.allocation_size()
             + self.keys.capacity()
             + self.sieve.as_ref().map_or(0, Sieve::bytes)
-            + self.entries.len() * size_of::<KeyPlace>()
+            + self.entries.len() * (size_of::<KeyPlace>() + 8)
     }
 
     pub(crate) fn into_sorted(self) -> SortedKeys {
-        let Self { entries, keys, .. } = self;
-        let mut places: Vec<_> =
-            entries.iter().map(|entry| KeyPlace::new(&keys, entry.start, entry.end)).collect();
+        let Self { entries, mut keys, .. } = self;
+        let place = |entry: Entry| {
+            let (start, len) = match entry.key {
+                Stored::Short(len, bytes) => {
+                    keys.extend_from_slice(&bytes[..len.into()]);
+                    (keys.len() - usize::from(len), len.into())
+                }
+                Stored::Long(len, start) => (start, len as usize),
+            };
+            KeyPlace::new(&keys, start, start + len)
+        };
+        let mut places: Vec<_> = entries.into_iter().map(place).collect();
         places.sort_unstable_by(|a, b| b.key(&keys).cmp(&a.key(&keys)));
         SortedKeys { places, keys }
     }
@@ -197,7 +236,7 @@ impl Changed {
                 let key = encoded.value(row);
                 let hash = self.hasher.hash_one(key);
                 // Classes use the middle bits, because the hash table uses both ends.
-                if (hash >> 32) % class.of != class.index {
+                if (hash >> 32) & (class.of - 1) != class.index {
                     continue;
                 }
                 if let Some(earlier) = self.insert(hash, key, at) {
@@ -215,12 +254,17 @@ impl Changed {
     /// Notes a change of `key`, and gives the place of the key's previous change.
     fn insert(&mut self, hash: u64, key: &[u8], at: usize) -> Option<usize> {
         let Self { hasher, entries, keys, .. } = self;
-        if let Some(entry) = entries.find_mut(hash, |entry| keys[entry.start..entry.end] == *key) {
+        if let Some(entry) = entries.find_mut(hash, |entry| entry.key.get(keys) == key) {
             return Some(std::mem::replace(&mut entry.last, at));
         }
-        let entry = Entry { start: keys.len(), end: keys.len() + key.len(), last: at };
-        keys.extend_from_slice(key);
-        entries.insert_unique(hash, entry, |entry| hasher.hash_one(&keys[entry.start..entry.end]));
+        let key = Stored::short(key).unwrap_or_else(|| {
+            keys.extend_from_slice(key);
+            // The keys of a batch are less than 2 GiB together.
+            Stored::Long(key.len() as u32, keys.len() - key.len())
+        });
+        entries.insert_unique(hash, Entry { key, last: at }, |entry| {
+            hasher.hash_one(entry.key.get(keys))
+        });
         None
     }
 }

@@ -60,7 +60,7 @@ impl Hidden {
             let mut rows = lake_keys();
             while let Some(Rows { first, len: 1.., columns }) = rows.try_next().await? {
                 reduction.permit.touch();
-                let hidden = reduction.changed.among(fetchers.keys.table(), &columns)?;
+                let hidden = reduction.changed.among(fetchers.keys.table(), &columns, None)?;
                 numbers.extend(hidden.set_indices().map(|row| first + row as u64));
             }
         }
@@ -81,12 +81,14 @@ impl Hidden {
         matches!(self.by, By::Keys { .. })
     }
 
-    /// Which of the rows with these numbers are not hidden, or `None` if that is all of them.
+    /// Which of the rows with these numbers are not hidden, or `None` if that is all of them. Only
+    /// the answer for the rows in `matches` counts.
     pub(super) fn keep(
         &mut self,
         table: &TableInfo,
         rows: Range<u64>,
         keys: &[ArrayRef],
+        matches: Option<&BooleanBuffer>,
     ) -> Result<Option<BooleanArray>> {
         self.permit.iter().for_each(Permit::touch);
         let len = (rows.end - rows.start) as usize;
@@ -104,8 +106,11 @@ impl Hidden {
                 keep.finish()
             }
             By::Keys { changed, found } => {
-                let hidden = changed.among(table, keys)?;
-                found.take_if(|(_, passed)| *passed != rows.start);
+                // Where a filter leaves few rows, looking up only those is worth more than a list for
+                // the cache. The next scan, which finds the rows there, makes that list.
+                let few = matches.filter(|matches| matches.count_set_bits() < len / 2);
+                let hidden = changed.among(table, keys, few)?;
+                found.take_if(|(_, passed)| *passed != rows.start || few.is_some());
                 if let Some((numbers, passed)) = found {
                     numbers.extend(hidden.set_indices().map(|row| rows.start + row as u64));
                     *passed = rows.end;

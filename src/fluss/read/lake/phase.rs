@@ -226,7 +226,7 @@ impl LakePhase {
         let limit = at.saturating_add_unsigned(known as u64);
         reader.recall_some(id, key, at..limit, |rows| {
             let keys: Vec<_> = keys.iter().flatten().map(|values| values.slice(0, rows)).collect();
-            self.hidden.keep(table, at as u64..at as u64 + rows as u64, &keys)
+            self.hidden.keep(table, at as u64..at as u64 + rows as u64, &keys, None)
         })
     }
 
@@ -242,43 +242,32 @@ impl LakePhase {
             let values = values.ok_or_else(|| Error::other("a column of the lake was not read"))?;
             Ok::<_, Error>(Arc::clone(values.1))
         };
-        let numbers = rows.first..rows.first + rows.len as u64;
-        let keep = match at.since {
-            Some(since) => {
-                let (buckets, offsets) = (column(BUCKET)?, column(OFFSET)?);
-                let keep = in_range(
-                    buckets.as_primitive(),
-                    offsets.as_primitive(),
-                    id.bucket,
-                    since..at.log_from,
-                );
-                self.expected.iter_mut().for_each(|expected| *expected -= keep.true_count() as i64);
-                Some(keep)
+        let (table, numbers) = (&self.share.table, rows.first..rows.first + rows.len as u64);
+        let key = if self.hidden.needs_keys() { table.stored_key() } else { Vec::new() };
+        let keys = key.iter().map(|&c| column(Origin::Table(c))).collect::<Result<Vec<_>>>()?;
+        // With the keys, the cached rows serve a later scan whose tail has grown.
+        if let Some((cache, cached)) = reader.cache.as_ref().zip(self.key) {
+            for (index, values) in
+                key.iter().zip(&keys).filter(|(c, _)| !reader.columns.contains(c))
+            {
+                cache.put(cached, *index, numbers.start as i64..numbers.end as i64, values, false);
             }
-            None => {
-                let key = if self.hidden.needs_keys() {
-                    self.share.table.stored_key()
-                } else {
-                    Vec::new()
-                };
-                let keys =
-                    key.iter().map(|&c| column(Origin::Table(c))).collect::<Result<Vec<_>>>()?;
-                // With the keys, the cached rows serve a later scan whose tail has grown.
-                for (index, values) in
-                    key.iter().zip(&keys).filter(|(c, _)| !reader.columns.contains(c))
-                {
-                    if let Some((cache, key)) = reader.cache.as_ref().zip(self.key) {
-                        cache.put(
-                            key,
-                            *index,
-                            numbers.start as i64..numbers.end as i64,
-                            values,
-                            false,
-                        );
-                    }
-                }
-                self.hidden.keep(&self.share.table, numbers, &keys)?
-            }
+        }
+        let mut wanted = None;
+        if let Some(since) = at.since {
+            let (buckets, offsets) = (column(BUCKET)?, column(OFFSET)?);
+            let rows = in_range(
+                buckets.as_primitive(),
+                offsets.as_primitive(),
+                id.bucket,
+                since..at.log_from,
+            );
+            self.expected.iter_mut().for_each(|expected| *expected -= rows.true_count() as i64);
+            wanted = Some(rows);
+        }
+        let keep = &mut |matches: Option<&BooleanBuffer>| match &wanted {
+            Some(wanted) => Ok(Some(wanted.clone())),
+            None => self.hidden.keep(table, numbers.clone(), &keys, matches),
         };
         let place = |meta| column(Origin::Meta(meta));
         let input = Input {
@@ -287,7 +276,7 @@ impl LakePhase {
             column: &|index| column(Origin::Table(index)),
             behind: if self.share.has_places { Behind::Places(&place) } else { Behind::Nothing },
         };
-        reader.assemble(input, keep.as_ref(), self.key.map(|key| (key, rows.first as i64)))
+        reader.assemble(input, keep, self.key.map(|key| (key, rows.first as i64)))
     }
 
     fn finish(&mut self, reader: &FlussReader, at: LakeBase, total: u64) -> Result<Chunk> {
