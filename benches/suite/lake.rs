@@ -62,13 +62,17 @@ pub async fn run(bench: &Bench) -> Result {
     Ok(())
 }
 
+fn first_key(table: &Table) -> &str {
+    table.key.split(',').next().unwrap_or_default()
+}
+
 /// The rows of `table` that go into the lake, and those that stay in the log.
 ///
 /// A log table has its last tenth in the log. A primary-key table has every key in the lake, a
 /// scattered tenth of them with wrong amounts, which the log corrects.
 async fn parts(database: &str, table: &Table) -> Result<[String; 2]> {
     let (file, columns) = (table.file().await?, table.columns());
-    let first_key = table.key.split(',').next().unwrap_or_default();
+    let first_key = first_key(table);
     let (kept, changed) = match database {
         LOG => {
             let rows = table.rows / 10 * 9;
@@ -112,10 +116,15 @@ async fn load(cluster: &Cluster, database: &str, tables: &[Table]) -> Result {
     };
     for table in tables {
         eprintln!("Loading {}", name(table));
-        let options =
-            "WITH ('table.datalake.enabled' = 'true', 'table.datalake.freshness' = '20s', ";
+        let mut options =
+            "WITH ('table.datalake.enabled' = 'true', 'table.datalake.freshness' = '20s', "
+                .to_owned();
+        // Iceberg takes no bucket key of several columns.
+        if database != LOG && cluster.local.lake() == Some(LakeFormat::Iceberg) {
+            options += &format!("'bucket.key' = '{}', ", first_key(table));
+        }
         cluster
-            .create(&name(table), &table.definition(database != LOG).replace("WITH (", options))
+            .create(&name(table), &table.definition(database != LOG).replace("WITH (", &options))
             .await?;
         insert(table, 0).await?;
     }
