@@ -6,6 +6,7 @@ pub mod meaning;
 mod scan_filters;
 mod streams;
 mod target;
+mod twin_columns;
 mod upsert_order;
 
 use std::sync::Arc;
@@ -31,6 +32,9 @@ pub fn install_planner(ctx: &SessionContext) {
     }
     for rule in rules.iter_mut().filter(|rule| rule.name() == "EnsureRequirements") {
         *rule = Arc::new(upsert_order::InOrder(Arc::clone(rule)));
+    }
+    for rule in rules.iter_mut().filter(|rule| rule.name().starts_with("FilterPushdown")) {
+        *rule = Arc::new(twin_columns::Fenced(Arc::clone(rule)));
     }
     // While aggregates push dynamic filters down, our scans must ignore all dynamic filters.
     state.config_mut().options_mut().optimizer.enable_aggregate_dynamic_filter_pushdown = false;

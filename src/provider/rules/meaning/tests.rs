@@ -192,3 +192,14 @@ async fn times_of_different_precisions_meet() {
     ])
     .await;
 }
+
+#[tokio::test]
+async fn filter_above_a_join_stays_on_its_own_column_of_two_with_one_name() {
+    corrects(&[(
+        "SELECT a.k, b.v FROM (VALUES (0, 1), (1, 2), (2, 3), (7, 8)) a(k, v)
+         RIGHT JOIN (SELECT * FROM (VALUES (1, 10), (2, 20), (3, 0)) t(k, v) WHERE v >= 0) b ON a.v = b.k
+         WHERE a.k IS NOT DISTINCT FROM 1",
+        "1 20",
+    )])
+    .await;
+}
