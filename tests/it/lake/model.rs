@@ -70,6 +70,9 @@ pub struct Model {
     rng: StdRng,
 }
 
+/// Picks rows by their `id` and `v`.
+type Picks = fn(i64, i64) -> bool;
+
 pub fn partition_of(id: i64) -> &'static str {
     ["a", "b", "c"][(id % 3) as usize]
 }
@@ -167,7 +170,7 @@ impl Model {
     /// Checks the whole table and some parts of it, as `reader` sees `relation`.
     pub async fn check(&self, reader: &Db, relation: &str) {
         let from = format!("FROM {}{relation}", self.name);
-        let filters: [(&str, fn(i64, i64) -> bool); 6] = [
+        let filters: [(&str, Picks); 6] = [
             ("id BETWEEN 40 AND 60", |id, _| (40..=60).contains(&id)),
             ("true", |_, _| true),
             // An old version of a row matches these, where the current one does not.
