@@ -121,7 +121,7 @@ impl Transform {
         install_planner(&context);
         let state = context.state();
         let mut statement = state.sql_to_statement(query, &Dialect::Generic)?;
-        meaning::keep_digits(&mut statement);
+        meaning::prepare(&mut statement);
         for table in state.resolve_table_references(&statement)? {
             context.register_table(table, Arc::new(EmptyTable::new(Arc::clone(&self.schema))))?;
         }

@@ -183,7 +183,7 @@ async fn to_plan(
     relations: &Relations,
 ) -> Result<LogicalPlan, DataFusionError> {
     select_names::name_apart(&mut statement);
-    meaning::keep_digits(&mut statement);
+    meaning::prepare(&mut statement);
     let Ast::CreateExternalTable(mut table) = statement else {
         return inner_values::plan(state, statement, relations.only_called()).await;
     };

@@ -59,6 +59,9 @@ def derived(rng: Random, term: Term) -> Term:
             to = decimal_type(of.whole_digits + 1 + scale, scale)
             # DuckDB does not widen the sum of a DECIMAL(18) by itself.
             duck = f"(CAST({{0}} AS {to.sql}) + {{1}})"
+            if to.size <= 15:
+                to, samples = DOUBLE, [float(value) for value in samples]
+                duck = f"CAST(CAST({duck} AS VARCHAR) AS DOUBLE)"
             added = sql("({0} + {1})", term.sql, str(scaled(rng.choice([1, 50]), 2)), duck=duck)
             return Term(added, to, samples, "decimal + literal")
         case "float", _:

@@ -1,29 +1,14 @@
 //! Keeps the digits of a long number, which DataFusion's planner would read as a DOUBLE.
 
-use std::ops::ControlFlow;
-
-use datafusion::sql::parser::{CopyToSource, Statement};
 use datafusion::sql::sqlparser::ast::{
-    CastKind, DataType, ExactNumberInfo, Expr, UnaryOperator, Value, visit_expressions_mut,
+    CastKind, DataType, ExactNumberInfo, Expr, UnaryOperator, Value,
 };
 
 /// The length of the longest DECIMAL, with a zero and a point before its digits.
 const LONGEST: usize = 40;
 
-/// Makes each number that a DOUBLE cannot hold a DECIMAL. Other numbers stay as they are.
-pub fn keep_digits(statement: &mut Statement) {
-    let _ = match statement {
-        Statement::Statement(statement) => visit_expressions_mut(statement.as_mut(), keep),
-        Statement::CopyTo(copy) => match &mut copy.source {
-            CopyToSource::Query(query) => visit_expressions_mut(query, keep),
-            CopyToSource::Relation(_) => return,
-        },
-        Statement::Explain(explain) => return keep_digits(&mut explain.statement),
-        Statement::CreateExternalTable(_) | Statement::Reset(_) => return,
-    };
-}
-
-fn keep(expr: &mut Expr) -> ControlFlow<()> {
+/// Makes a number that a DOUBLE cannot hold a DECIMAL. Other numbers stay as they are.
+pub(super) fn keep(expr: &mut Expr) {
     let text = match &*expr {
         // The planner reads a minus sign as part of the number, which then may not fit a BIGINT.
         Expr::UnaryOp { op: UnaryOperator::Minus, expr } => {
@@ -43,7 +28,6 @@ fn keep(expr: &mut Expr) -> ControlFlow<()> {
             format: None,
         };
     }
-    ControlFlow::Continue(())
 }
 
 /// The text of a number without an exponent, if it is long enough to be in danger.

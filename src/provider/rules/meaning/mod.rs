@@ -2,7 +2,7 @@
 //!
 //! | When | Module | What it corrects |
 //! |---|---|---|
-//! | Before planning | `digits` | A number too long for a DOUBLE |
+//! | Before planning | `digits`, `times` | A number too long for a DOUBLE, and a comparison that would pass by the planner's hook |
 //! | While planning, and before type coercion | `keys` | Keys that outlive their uniqueness |
 //! | Before type coercion | `types`, with `numbers`, `operands`, `times`, `tuples` and `zones` | The types in which values meet |
 //! | Before type coercion | `extremes` | `min` and `max` of infinite floats |
@@ -26,6 +26,7 @@ mod types;
 mod walk;
 mod zones;
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -36,8 +37,9 @@ use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::optimizer::{AnalyzerRule, ApplyOrder, OptimizerConfig, OptimizerRule};
+use datafusion::sql::parser::{CopyToSource, Statement};
+use datafusion::sql::sqlparser::ast::{self, visit_expressions_mut};
 
-pub use self::digits::keep_digits;
 pub use self::extremes::{float_extreme, is_float_extreme};
 pub use self::zones::session_zone;
 
@@ -56,6 +58,24 @@ pub(super) fn added_to(state: &SessionState) -> SessionStateBuilder {
     *builder.analyzer() = Some(analyzer);
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(times::TimeComparisons));
     builder.with_optimizer_rules(optimizers).with_relation_planners(planners)
+}
+
+/// What has to be done to a statement before it is planned in a state with these rules.
+pub fn prepare(statement: &mut Statement) {
+    let each = |expr: &mut ast::Expr| {
+        digits::keep(expr);
+        times::expose(expr);
+        ControlFlow::<()>::Continue(())
+    };
+    let _ = match statement {
+        Statement::Statement(statement) => visit_expressions_mut(statement.as_mut(), each),
+        Statement::CopyTo(copy) => match &mut copy.source {
+            CopyToSource::Query(query) => visit_expressions_mut(query, each),
+            CopyToSource::Relation(_) => return,
+        },
+        Statement::Explain(explain) => return prepare(&mut explain.statement),
+        Statement::CreateExternalTable(_) | Statement::Reset(_) => return,
+    };
 }
 
 /// What has to be done to a plan before DataFusion coerces its types.

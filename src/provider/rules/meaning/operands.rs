@@ -164,9 +164,15 @@ fn align_timestamps(operands: &mut [Operand]) {
             operand.cast(DataType::Timestamp(written.unit(), zone.clone()));
         }
     }
+    // Each enters the zone in its own unit, since a finer one may not reach its year.
     if any(operands, is_timestamp) {
-        for operand in operands.iter_mut().filter(|operand| operand.data_type == DataType::Date32) {
-            operand.cast(DataType::Timestamp(TimeUnit::Second, zone.clone()));
+        for operand in operands {
+            let unit = match operand.data_type {
+                DataType::Date32 => TimeUnit::Second,
+                DataType::Timestamp(unit, None) if is_constant(operand.expr) => unit,
+                _ => continue,
+            };
+            operand.cast(DataType::Timestamp(unit, zone.clone()));
         }
     }
 }

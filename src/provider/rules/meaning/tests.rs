@@ -3,6 +3,7 @@
 use arrow::array::Array;
 use arrow::util::display::array_value_to_string;
 use datafusion::common::Result;
+use datafusion::config::Dialect;
 use datafusion::prelude::SessionContext;
 
 const TABLES: [&str; 4] = [
@@ -29,7 +30,13 @@ async fn context(is_corrected: bool) -> SessionContext {
 /// The rows with `; ` between them.
 async fn answer(ctx: &SessionContext, sql: &str) -> Result<String> {
     let mut rows = Vec::new();
-    for batch in ctx.sql(sql).await?.collect().await? {
+    let state = ctx.state();
+    let mut statement = state.sql_to_statement(sql, &Dialect::Generic)?;
+    if state.optimizers().iter().any(|rule| rule.name() == super::NAME) {
+        super::prepare(&mut statement);
+    }
+    let plan = state.statement_to_plan(statement).await?;
+    for batch in ctx.execute_logical_plan(plan).await?.collect().await? {
         for row in 0..batch.num_rows() {
             let cells = batch.columns().iter().map(|column| match column.is_null(row) {
                 true => "NULL".to_owned(),
@@ -70,6 +77,11 @@ async fn time_is_compared_with_every_digit_of_a_constant() {
         ),
         ("SELECT k FROM t WHERE t0 = TIMESTAMP '9999-12-31 23:59:59' ORDER BY k", "2"),
         ("SELECT k FROM t WHERE t0 >= DATE '9999-12-31' ORDER BY k", "2"),
+        (
+            "SELECT TIMESTAMP '0001-01-01 08:00:00' < v
+             FROM (SELECT arrow_cast(t0, 'Timestamp(ns, \"+08:00\")') AS v FROM t WHERE k = 1)",
+            "true",
+        ),
         ("SELECT k FROM t WHERE day < '2024-01-01 10:00:00' ORDER BY k", "1"),
         ("SELECT k FROM t WHERE day > TIMESTAMP '2024-01-01 10:00:00' ORDER BY k", "2"),
         ("SELECT * FROM (VALUES (TIMESTAMP '9999-12-31 23:59:59'))", "9999-12-31T23:59:59"),
@@ -188,6 +200,9 @@ async fn times_of_different_precisions_meet() {
     corrects(&[
         (&format!("SELECT v < TIME '12:00:00.5' FROM {noon}"), "true"),
         (&format!("SELECT v FROM {noon} WHERE NOT (v >= TIME '12:00:00.5')"), "12:00:00"),
+        (&format!("SELECT v IS DISTINCT FROM TIME '12:00:00.5' FROM {noon}"), "true"),
+        (&format!("SELECT v FROM {noon} WHERE NOT (v IS NOT DISTINCT FROM TIME '12:00:00')"), ""),
+        (&format!("SELECT v <=> TIME '12:00:00' FROM {noon}"), "true"),
         (&format!("SELECT v FROM {noon} UNION SELECT TIME '12:00:00'"), "12:00:00"),
     ])
     .await;

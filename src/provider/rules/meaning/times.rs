@@ -5,11 +5,26 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
-use datafusion::sql::sqlparser::ast::BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, binary_expr};
+use datafusion::sql::sqlparser::ast::BinaryOperator::{
+    Custom, Eq, Gt, GtEq, Lt, LtEq, NotEq, Spaceship,
+};
+use datafusion::sql::sqlparser::ast::{self, Value};
 
 use super::operands::{FINEST_TIME, align, is_time_of_day};
 use super::walk::cast_columns;
+
+/// Makes `IS [NOT] DISTINCT FROM` an operator of the same spelling, which [`TimeComparisons`] sees.
+pub(super) fn expose(expr: &mut ast::Expr) {
+    let (left, op, right) = match expr {
+        ast::Expr::IsDistinctFrom(left, right) => (left, Operator::IsDistinctFrom, right),
+        ast::Expr::IsNotDistinctFrom(left, right) => (left, Operator::IsNotDistinctFrom, right),
+        _ => return,
+    };
+    let take = |side| std::mem::replace(side, Box::new(ast::Expr::value(Value::Null)));
+    *expr =
+        ast::Expr::BinaryOp { left: take(left), op: Custom(op.to_string()), right: take(right) };
+}
 
 /// Aligns a comparison as it is planned. The analyzer would come too late under `NOT` and in a
 /// `SELECT` list, where the planner asks for the comparison's type.
@@ -23,13 +38,19 @@ impl ExprPlanner for TimeComparisons {
         schema: &DFSchema,
     ) -> Result<PlannerResult<RawBinaryExpr>> {
         let is_time = |side: &Expr| side.get_type(schema).is_ok_and(|t| is_time_of_day(&t));
-        if matches!(expr.op, Eq | NotEq | Lt | LtEq | Gt | GtEq)
+        let exposed = [Operator::IsDistinctFrom, Operator::IsNotDistinctFrom]
+            .into_iter()
+            .find(|op| matches!(&expr.op, Custom(text) if *text == op.to_string()));
+        if (exposed.is_some() || matches!(expr.op, Eq | NotEq | Lt | LtEq | Gt | GtEq | Spaceship))
             && is_time(&expr.left)
             && is_time(&expr.right)
         {
             align([&mut expr.left, &mut expr.right], schema);
         }
-        Ok(PlannerResult::Original(expr))
+        Ok(match exposed {
+            Some(op) => PlannerResult::Planned(binary_expr(expr.left, op, expr.right)),
+            None => PlannerResult::Original(expr),
+        })
     }
 }
 
