@@ -123,6 +123,8 @@ async fn expired_offset_is_an_error_unless_skipping_is_asked_for() {
     db.check("SELECT count(*) FROM t", &["200"]).await;
     let from = format!("FROM fluss_scan('{}.t', start => '0:10')", db.name);
     db.refuses(&format!("SELECT id {from}"), "offset 10 has expired").await;
+    // The cache still holds this column.
+    db.refuses(&format!("SELECT pad {from}"), "offset 10 has expired").await;
     db.refuses(&format!("SELECT count(*) {from}"), "offset 10 has expired").await;
     let lenient = db.reconnect(&[("auto.offset.reset", "earliest")]).await;
     let (rows, skipped) = lenient.measure(&format!("SELECT id {from}"), "skipped").await;

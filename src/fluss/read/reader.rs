@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 
 use super::assemble::{Behind, Input};
 use super::current::Fetchers;
+use super::cursor::StartCursor;
 use super::layout::Meta;
 use super::lease::Lease;
 use super::log::{Budgets, Fetcher, Run};
@@ -70,7 +71,9 @@ impl FlussReader {
             .collect();
         let per_record =
             needed.iter().any(|&c| matches!(layout.meta(c), Some(Meta::Offset | Meta::Timestamp)));
-        let cacheable = !per_record && !columns.is_empty() && !scan.resumable;
+        // Only a fetch tells that an offset which the user gave has expired.
+        let from_offsets = matches!(source.spec().start, StartCursor::Offsets(_));
+        let cacheable = !per_record && !columns.is_empty() && !scan.resumable && !from_offsets;
         let connection = source.connection();
         let lease = Planned::of(plan).and_then(|planned| planned.lease.clone());
         if scan.resumable {
