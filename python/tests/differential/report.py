@@ -1,6 +1,7 @@
 """Compares answers, and keeps what is needed to reproduce a difference."""
 
 import re
+import sys
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
@@ -39,6 +40,9 @@ class Report:
     ) -> None:
         """Counts a difference, and keeps the shortest statement of its kind."""
         self.counts[kind] += 1
+        if self.counts[kind] == 1:
+            # A long run shows each kind at once, and its history at the end.
+            print(f"Step {step}, '{session}': {statement}\n  {detail}", file=sys.stderr)
         if kind not in self.examples or len(statement) < len(self.examples[kind].statement):
             unique = {table.schema.name: table for table in tables}.values()
             histories = [line for table in unique for line in table.history]
