@@ -156,6 +156,11 @@ impl Cluster {
         Ok(Self { session: session(&servers, NO_CACHE, "fluss")?, servers, local })
     }
 
+    /// The processes of its servers.
+    pub fn pids(&self) -> Vec<u32> {
+        self.local.status().iter().filter_map(|server| server.pid).collect()
+    }
+
     /// Makes `database.table` anew, empty.
     pub async fn create(&self, name: &str, definition: &str) -> Result {
         let (database, _) = name.split_once('.').ok_or("the table needs a database")?;

@@ -40,7 +40,7 @@ pub async fn run(bench: &Bench) -> Result {
         }
         cluster.local.kill(Server::Tiering)?;
         if !series.is_empty() {
-            compare(bench, &mut series).await?;
+            compare(bench, &cluster, &mut series).await?;
         }
         if wants("memory") {
             memory(&cluster, format).await?;

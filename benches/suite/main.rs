@@ -9,11 +9,13 @@
 mod ballista;
 mod clients;
 mod data;
+mod flight;
 #[allow(dead_code)] // The tests share this file, and use the parts that no benchmark does.
 #[path = "../../tests/it/support/peer.rs"]
 mod java;
 mod keys;
 mod lake;
+mod live;
 mod measure;
 mod memory;
 mod peers;
@@ -28,6 +30,7 @@ mod scan;
 mod stream;
 mod tpch;
 mod write;
+mod writers;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -39,9 +42,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-const SUITES: [&str; 11] = [
-    "scan", "keys", "write", "tpch", "lake", "scale", "stream", "clients", "memory", "ballista",
-    "pulsar",
+const SUITES: [&str; 12] = [
+    "scan", "keys", "write", "tpch", "live", "lake", "scale", "stream", "clients", "memory",
+    "ballista", "pulsar",
 ];
 
 const MEASUREMENTS: &str = "Names for --only:
@@ -49,6 +52,7 @@ const MEASUREMENTS: &str = "Names for --only:
   keys      scan, fluss-rs, java, memory, point, partition
   write     append, upsert, flink, memory
   tpch      log, pk, cached, range
+  live      flight, process, tiered, log, pk, tenfold
   lake      log, pk, cached, flink, memory; each with paimon, iceberg or both
   scale     tenfold, buckets, partitions, batches, delay
   stream    copy, delay
@@ -108,6 +112,7 @@ impl Bench {
             "keys" => Box::pin(keys::run(self)).await,
             "write" => Box::pin(write::run(self)).await,
             "tpch" => Box::pin(tpch::run(self)).await,
+            "live" => Box::pin(live::run(self)).await,
             "lake" => Box::pin(lake::run(self)).await,
             "scale" => Box::pin(scale::run(self)).await,
             "stream" => Box::pin(stream::run(self)).await,
@@ -143,6 +148,7 @@ async fn main() -> Result<ExitCode> {
     if !bench.keep {
         data::stop_cluster("main")?;
         data::stop_cluster("keys")?;
+        data::stop_cluster("live")?;
     }
     Ok(status)
 }

@@ -17,11 +17,48 @@ use crate::{Bench, Result};
 
 /// Sizes of the scan cache.
 pub const NO_CACHE: &str = "0";
-pub const DEFAULT_CACHE: &str = "256mb";
+pub const DEFAULT_CACHE: &str = "";
+pub const SMALL_CACHE: &str = "256mb";
 pub const LARGE_CACHE: &str = "4gb";
 pub const CACHE_OPTION: &str = "client.scanner.cache.memory-size";
 
+/// The median seconds of some runs, and the mean CPU seconds of one.
+#[derive(Clone, Copy)]
+pub struct Cost {
+    pub seconds: f64,
+    /// Of this process and its children, and of any other that works for it.
+    pub own_cpu: f64,
+    pub server_cpu: f64,
+}
+
 impl Bench {
+    /// The cost of `run`, after one warm-up. `prepare` comes before each run, and does not count.
+    pub async fn cost<T>(
+        &self,
+        (helper, servers): (Option<u32>, &[u32]),
+        runs: u16,
+        mut prepare: impl AsyncFnMut() -> Result<T>,
+        mut run: impl AsyncFnMut(T) -> Result,
+    ) -> Result<Cost> {
+        let own: Vec<_> = helper.into_iter().chain([std::process::id()]).collect();
+        let (mut times, mut own_cpu, mut server_cpu) = (Vec::new(), 0.0, 0.0);
+        run(prepare().await?).await?;
+        for _ in 0..runs * self.runs {
+            let input = prepare().await?;
+            let (before, began) = ((cpu_seconds(&own)?, cpu_seconds(servers)?), Instant::now());
+            run(input).await?;
+            times.push(began.elapsed().as_secs_f64());
+            own_cpu += cpu_seconds(&own)? - before.0;
+            server_cpu += cpu_seconds(servers)? - before.1;
+        }
+        let count = times.len() as f64;
+        Ok(Cost {
+            seconds: middle(times),
+            own_cpu: own_cpu / count,
+            server_cpu: server_cpu / count,
+        })
+    }
+
     /// The median of what `run` gives, after one warm-up.
     pub async fn median(&self, mut run: impl AsyncFnMut() -> Result<f64>) -> Result<f64> {
         run().await?;
@@ -29,8 +66,7 @@ impl Bench {
         for _ in 0..self.runs {
             figures.push(run().await?);
         }
-        figures.sort_by(f64::total_cmp);
-        Ok((figures[(figures.len() - 1) / 2] + figures[figures.len() / 2]) / 2.0)
+        Ok(middle(figures))
     }
 
     /// The median seconds of `run`, which must count `rows` each time.
@@ -42,6 +78,11 @@ impl Bench {
     pub async fn time_sql(&self, session: &FlussSession, sql: &str, rows: u64) -> Result<f64> {
         self.median(async || timed(rows, count(session, sql)).await).await
     }
+}
+
+fn middle(mut figures: Vec<f64>) -> f64 {
+    figures.sort_by(f64::total_cmp);
+    (figures[(figures.len() - 1) / 2] + figures[figures.len() / 2]) / 2.0
 }
 
 /// The seconds of one run, which must count `rows`.
@@ -62,7 +103,10 @@ pub fn expect<T: PartialEq + Debug>(what: &str, found: T, expected: T) -> Result
 
 /// A session on a connection of its own, in `database`.
 pub fn session(servers: &str, cache: &str, database: &str) -> Result<FlussSession> {
-    let options = ClientOptions::new(servers)?.with(CACHE_OPTION, cache)?;
+    let mut options = ClientOptions::new(servers)?;
+    if cache != DEFAULT_CACHE {
+        options = options.with(CACHE_OPTION, cache)?;
+    }
     let config = SessionConfig::new().with_default_catalog_and_schema("fluss", database);
     Ok(FlussSession::builder(FlussConnection::new(options)).config(config).build()?)
 }
@@ -127,12 +171,25 @@ fn memory_figure(pid: u32, label: &str) -> Result<f64> {
     Ok(line.trim_end_matches("kB").trim().parse::<f64>()? * 1024.0)
 }
 
+/// The seconds of CPU that some processes have taken, with the children that they have waited for.
+pub fn cpu_seconds(pids: &[u32]) -> Result<f64> {
+    let mut ticks = 0.0;
+    for pid in pids {
+        let status = fs::read_to_string(format!("/proc/{pid}/stat"))?;
+        let fields = status.rsplit(')').next().unwrap_or_default().split_whitespace();
+        ticks +=
+            fields.skip(11).take(4).map(str::parse::<f64>).sum::<std::result::Result<f64, _>>()?;
+    }
+    Ok(ticks / 100.0)
+}
+
 /// The product's binary, pointed at a cluster.
 pub fn fluss_sql(servers: &str, cache: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_fluss-sql"));
-    command
-        .args(["--bootstrap-servers", servers, "-q", "--conf"])
-        .arg(format!("{CACHE_OPTION}={cache}"));
+    command.args(["--bootstrap-servers", servers, "-q"]);
+    if cache != DEFAULT_CACHE {
+        command.arg("--conf").arg(format!("{CACHE_OPTION}={cache}"));
+    }
     command
 }
 

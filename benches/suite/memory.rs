@@ -5,12 +5,11 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use arrow_flight::decode::FlightRecordBatchStream;
-use arrow_flight::sql::client::FlightSqlServiceClient;
 use futures::TryStreamExt;
 use tokio::time::timeout;
-use tonic::transport::Endpoint;
 
 use crate::data::Cluster;
+use crate::flight::Client;
 use crate::measure::{
     DEFAULT_CACHE, NO_CACHE, Process, count, expect, fluss_sql, free_port, session,
 };
@@ -152,9 +151,5 @@ async fn stalled_readers(servers: &str, table: &Table) -> Result<(f64, f64)> {
 
 /// Starts a query on a connection of its own.
 async fn open(address: &str, sql: &str) -> Result<FlightRecordBatchStream> {
-    let channel = Endpoint::from_shared(format!("http://{address}"))?.connect().await?;
-    let mut client = FlightSqlServiceClient::new(channel);
-    let info = client.execute(sql.to_owned(), None).await?;
-    let ticket = info.endpoint.first().and_then(|endpoint| endpoint.ticket.clone());
-    Ok(client.do_get(ticket.ok_or("the result has no ticket")?).await?)
+    Client::connect(address).await?.open(sql).await
 }

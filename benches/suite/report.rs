@@ -1,6 +1,7 @@
 //! The Markdown tables, a row at a time.
 
 use crate::Result;
+use crate::measure::Cost;
 
 const MIB: f64 = 1024.0 * 1024.0;
 
@@ -11,6 +12,22 @@ pub fn heading(suite: &str) {
 /// A row of times in seconds, with our time as a multiple of the peer's.
 pub fn times(what: &str, ours: &Result<f64>, name: &str, peer: &Result<f64>) {
     row(what, ours, name, peer, show_time, multiple);
+}
+
+/// A row like those of [`times`], with the CPU time that was taken, and by whom.
+pub fn costs(what: &str, ours: &Result<Cost>, name: &str, peer: &Result<Cost>) {
+    let show = |cost: &Result<Cost>| match cost {
+        Ok(Cost { seconds, own_cpu, server_cpu }) => {
+            let [time, own, server] = [seconds, own_cpu, server_cpu].map(|time| show_time(*time));
+            format!("{time} (CPU {own}, Fluss's {server})")
+        }
+        Err(error) => cell(what, &Err(error.to_string().into()), show_time),
+    };
+    let ratio = match (ours, peer) {
+        (Ok(ours), Ok(peer)) => multiple(ours.seconds, peer.seconds),
+        _ => String::new(),
+    };
+    println!("| {what} | {} | {name}: {} | {ratio} |", show(ours), show(peer));
 }
 
 /// A row of times in seconds, with our speed as a multiple of the peer's.
@@ -29,7 +46,7 @@ pub fn size(what: &str, ours: &Result<f64>) {
 }
 
 /// Separates the two figures of one measurement. If it failed, both get its error.
-pub fn separate(both: Result<(f64, f64)>) -> (Result<f64>, Result<f64>) {
+pub fn separate<A, B>(both: Result<(A, B)>) -> (Result<A>, Result<B>) {
     match both {
         Ok((first, second)) => (Ok(first), Ok(second)),
         Err(error) => (Err(error.to_string().into()), Err(error)),

@@ -1,14 +1,13 @@
 //! The 22 TPC-H queries on live tables, beside Parquet files.
 
 use std::fmt::Write;
-use std::time::Instant;
 
 use datafusion::prelude::{ParquetReadOptions, SessionContext};
 use datafusion_fluss::FlussSession;
 
 use crate::data::{Cluster, LINEITEM, LOG, PK, TPCH};
-use crate::measure::{DEFAULT_CACHE, LARGE_CACHE, NO_CACHE, cells, count, fetched, session};
-use crate::report::{sizes, times};
+use crate::measure::{Cost, LARGE_CACHE, NO_CACHE, SMALL_CACHE, cells, count, fetched, session};
+use crate::report::{costs, sizes};
 use crate::{Bench, Result, queries};
 
 /// Each variant's name, database and cache size.
@@ -21,33 +20,35 @@ pub enum Engine {
 }
 
 impl Engine {
-    /// The median seconds of a query, planning included. Each run's answer is checked.
-    pub async fn time(&self, bench: &Bench, query: i32) -> Result<f64> {
+    /// The cost of a query, planning included. Each run's answer is checked.
+    pub async fn cost(&self, bench: &Bench, servers: &[u32], query: i32) -> Result<Cost> {
         let sql = queries::text(query)?;
-        let run = async || -> Result<f64> {
-            let began = Instant::now();
+        let run = async |()| {
             let batches = match self {
                 Self::Fluss(session) => session.sql(&sql).await?.collect_batches().await?,
                 Self::Parquet(context) => context.sql(&sql).await?.collect().await?,
             };
-            let seconds = began.elapsed().as_secs_f64();
-            queries::check(query, &cells(&batches)?)?;
-            Ok(seconds)
+            queries::check(query, &cells(&batches)?)
         };
-        bench.median(run).await
+        bench.cost((None, servers), 1, async || Ok(()), run).await
+    }
+
+    /// The median seconds of a query.
+    pub async fn time(&self, bench: &Bench, query: i32) -> Result<f64> {
+        Ok(self.cost(bench, &[], query).await?.seconds)
     }
 }
 
-/// The times of one variant, by query. NaN stands for a failure.
+/// The costs of one variant, by query.
 pub struct Series {
     name: String,
     engine: Engine,
-    seconds: Vec<f64>,
+    costs: Vec<Option<Cost>>,
 }
 
 impl Series {
     pub fn new(name: &str, session: FlussSession) -> Self {
-        Self { name: name.to_owned(), engine: Engine::Fluss(session), seconds: Vec::new() }
+        Self { name: name.to_owned(), engine: Engine::Fluss(session), costs: Vec::new() }
     }
 }
 
@@ -61,7 +62,7 @@ pub async fn run(bench: &Bench) -> Result {
         }
     }
     if !series.is_empty() {
-        let baseline = compare(bench, &mut series).await?;
+        let baseline = compare(bench, &cluster, &mut series).await?;
         if let Some(path) = &bench.plot {
             std::fs::write(path, plot(&bench.queries(), &series, &baseline)?)?;
         }
@@ -72,8 +73,8 @@ pub async fn run(bench: &Bench) -> Result {
         let rows =
             count(&cluster.session, &format!("SELECT * FROM {} {range}", LINEITEM.file().await?))
                 .await?;
-        // The default cache cannot hold the table, so the saving comes from skipping ranges.
-        let reader = session(&cluster.servers, DEFAULT_CACHE, LOG)?;
+        // This cache cannot hold the table, so the saving comes from skipping ranges.
+        let reader = session(&cluster.servers, SMALL_CACHE, LOG)?;
         let sql = format!("SELECT * FROM lineitem {range}");
         let first = fetched(&reader, &sql, rows).await;
         let again = fetched(&reader, &sql, rows).await;
@@ -82,8 +83,12 @@ pub async fn run(bench: &Bench) -> Result {
     Ok(())
 }
 
-/// Times each of `series` beside Parquet, and gives Parquet's times.
-pub async fn compare(bench: &Bench, series: &mut [Series]) -> Result<Vec<f64>> {
+/// Times each of `series` beside Parquet, and gives Parquet's costs.
+pub async fn compare(
+    bench: &Bench,
+    cluster: &Cluster,
+    series: &mut [Series],
+) -> Result<Vec<Option<Cost>>> {
     let context = SessionContext::new();
     for table in TPCH {
         context
@@ -91,20 +96,28 @@ pub async fn compare(bench: &Bench, series: &mut [Series]) -> Result<Vec<f64>> {
             .await?;
     }
     let (parquet, mut baseline) = (Engine::Parquet(context), Vec::new());
+    let servers = cluster.pids();
     for query in bench.queries() {
-        let peer = parquet.time(bench, query).await;
+        let peer = parquet.cost(bench, &servers, query).await;
         for one in series.iter_mut() {
-            let ours = one.engine.time(bench, query).await;
-            times(&format!("Q{query}, {}", one.name), &ours, "Parquet", &peer);
-            one.seconds.push(ours.unwrap_or(f64::NAN));
+            let ours = one.engine.cost(bench, &servers, query).await;
+            costs(&format!("Q{query}, {}", one.name), &ours, "Parquet", &peer);
+            one.costs.push(ours.ok());
         }
-        baseline.push(peer.unwrap_or(f64::NAN));
+        baseline.push(peer.ok());
     }
     for one in series.iter() {
-        let (what, ours) = (format!("Geometric mean, {}", one.name), geometric_mean(&one.seconds));
-        times(&what, &ours, "Parquet", &geometric_mean(&baseline));
+        costs(&format!("All, {}", one.name), &summary(&one.costs), "Parquet", &summary(&baseline));
     }
     Ok(baseline)
+}
+
+/// The geometric mean of the times, and the mean of the CPU times.
+pub fn summary(costs: &[Option<Cost>]) -> Result<Cost> {
+    let costs: Vec<_> = costs.iter().copied().collect::<Option<_>>().ok_or("a query failed")?;
+    let mean = |of: fn(&Cost) -> f64| costs.iter().map(of).sum::<f64>() / costs.len() as f64;
+    let seconds = mean(|cost| cost.seconds.ln()).exp();
+    Ok(Cost { seconds, own_cpu: mean(|c| c.own_cpu), server_cpu: mean(|c| c.server_cpu) })
 }
 
 pub fn geometric_mean(seconds: &[f64]) -> Result<f64> {
@@ -113,11 +126,12 @@ pub fn geometric_mean(seconds: &[f64]) -> Result<f64> {
 }
 
 /// A bar for each query and variant: its time as a multiple of Parquet's.
-fn plot(queries: &[i32], series: &[Series], baseline: &[f64]) -> Result<String> {
+fn plot(queries: &[i32], series: &[Series], baseline: &[Option<Cost>]) -> Result<String> {
     const COLOURS: [&str; 3] = ["#0072b2", "#e69f00", "#009e73"];
     const FLOOR: f64 = 250.0;
     let ratios = |one: &Series| -> Vec<f64> {
-        one.seconds.iter().zip(baseline).map(|(ours, parquet)| ours / parquet).collect()
+        let seconds = |cost: &Option<Cost>| cost.map_or(f64::NAN, |cost| cost.seconds);
+        one.costs.iter().zip(baseline).map(|(ours, peer)| seconds(ours) / seconds(peer)).collect()
     };
     let top = series.iter().flat_map(ratios).fold(1.0, f64::max).ceil();
     let (unit, width) = (210.0 / top, (50 + 36 * queries.len()).max(480));

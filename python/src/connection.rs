@@ -132,7 +132,10 @@ impl Connection {
         let (session, closing) = (self.session.clone(), Arc::clone(&self.closing));
         runtime::run(py, async move {
             let values = parameter::decode(parameters)?;
-            let output = session.prepare(&query).await?.execute(values).await?;
+            let output = match values.is_empty() {
+                true => session.sql(&query).await?,
+                false => session.prepare(&query).await?.execute(values).await?,
+            };
             let (schema, is_unbounded) = (output.schema(), output.is_unbounded());
             if output.kind() == StatementKind::Query {
                 let items = output.map_ok(|batch| (batch, None)).boxed();

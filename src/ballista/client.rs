@@ -8,8 +8,8 @@ use fluss_client::FlussConnection;
 use fluss_core::error::Result;
 
 use crate::address::SchedulerAddress;
-use crate::placement;
 use crate::placement::Placement;
+use crate::{broadcast, placement};
 
 /// A Ballista cluster, as its clients see it.
 #[derive(Debug, Clone)]
@@ -36,13 +36,15 @@ impl Cluster {
     /// query as can go with them. The rest, and all writing to Fluss, stays in this process.
     ///
     /// Call it after adding any other physical optimizer rule. It turns off what needs one
-    /// process: dynamic filters, round-robin repartitioning and joins with a shared build side.
+    /// process: dynamic filters and round-robin repartitioning.
     pub fn attach(&self, ctx: &SessionContext, connection: &FlussConnection) {
         let state = ctx.state_ref();
         let mut state = state.write();
         placement::configure(state.config_mut().options_mut());
         let mut rules = state.physical_optimizers().to_vec();
-        rules.retain(|rule| rule.name() != placement::NAME);
+        rules.retain(|rule| ![placement::NAME, broadcast::NAME].contains(&rule.name()));
+        let joins = rules.iter().position(|rule| rule.name() == "join_selection");
+        rules.insert(joins.map_or(0, |at| at + 1), Arc::new(broadcast::Broadcasts));
         rules.push(Arc::new(Placement {
             scheduler: self.scheduler.clone(),
             shared_files: self.shared_files,

@@ -26,6 +26,7 @@ use fluss_provider::{FlussTable, meaning};
 use futures::future::BoxFuture;
 use prost::Message;
 
+use crate::broadcast::BroadcastExec;
 use crate::export::ExportExec;
 use crate::read::Read;
 use crate::scan::{Scan, SplitScanExec, fluss_scan};
@@ -34,6 +35,7 @@ use crate::scan::{Scan, SplitScanExec, fluss_scan};
 /// start with a zero byte.
 const MARK: &[u8] = b"\0fluss\0";
 const EXPORT_MARK: &[u8] = b"\0fluss-export\0";
+const BROADCAST_MARK: &[u8] = b"\0fluss-broadcast\0";
 
 #[derive(Clone, PartialEq, Message)]
 struct ScanMessage {
@@ -205,6 +207,9 @@ impl PhysicalExtensionCodec for FlussPhysicalCodec {
         ctx: &TaskContext,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Arc<dyn ExecutionPlan>> {
+        if let (BROADCAST_MARK, [input]) = (buf, inputs) {
+            return Ok(Arc::new(BroadcastExec(Arc::clone(input))));
+        }
         if let (Some(bytes), [input]) = (buf.strip_prefix(EXPORT_MARK), inputs) {
             let message = protobuf::ParquetSink::decode(bytes).map_err(unreadable)?;
             let sink = Arc::new(ParquetSink::try_from(&message)?);
@@ -235,6 +240,10 @@ impl PhysicalExtensionCodec for FlussPhysicalCodec {
         buf: &mut Vec<u8>,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
+        if node.is::<BroadcastExec>() {
+            buf.extend_from_slice(BROADCAST_MARK);
+            return Ok(());
+        }
         if let Some(export) = node.downcast_ref::<ExportExec>() {
             buf.extend_from_slice(EXPORT_MARK);
             buf.extend(protobuf::ParquetSink::try_from(export.sink.as_ref())?.encode_to_vec());

@@ -31,7 +31,7 @@ use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use tonic::transport::{Channel, Endpoint};
 
 use crate::address::SchedulerAddress;
-use crate::{MAX_MESSAGE, scan};
+use crate::{MAX_MESSAGE, broadcast, scan};
 
 /// How long to wait for one answer from the scheduler or an executor.
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -67,7 +67,7 @@ impl Request {
             own.map(|entry| KeyValuePair { key: entry.key, value: entry.value }).collect();
         let fixed = [
             // The scheduler must leave joins as they were planned.
-            (BALLISTA_BROADCAST_JOIN_THRESHOLD_BYTES, 0),
+            (BALLISTA_BROADCAST_JOIN_THRESHOLD_BYTES, broadcast::THRESHOLD),
             (BALLISTA_CLIENT_GRPC_MAX_MESSAGE_SIZE, u64::from(MAX_MESSAGE)),
             (BALLISTA_CLIENT_IO_RETRY_WAIT_TIME_MS, RETRY_WAIT_MS),
             // An export already writes its partitions in parallel, so each needs only one file.

@@ -30,6 +30,7 @@
 #![deny(missing_docs)]
 
 mod address;
+mod broadcast;
 mod client;
 mod codec;
 mod executor;

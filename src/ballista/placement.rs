@@ -7,7 +7,7 @@
 use std::sync::{Arc, LazyLock};
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{JoinType, Result, internal_err, plan_err};
+use datafusion::common::{Result, internal_err, plan_err};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::physical_plan::FileScanConfig;
@@ -32,6 +32,7 @@ use fluss_provider::exec::WriteExec;
 use prost::Message;
 
 use crate::address::SchedulerAddress;
+use crate::broadcast::{BroadcastExec, is_by_right_row, may_broadcast};
 use crate::codec::FlussPhysicalCodec;
 use crate::export::ExportExec;
 use crate::publish::Publish;
@@ -79,10 +80,6 @@ pub(crate) fn configure(config: &mut ConfigOptions) {
     optimizer.enable_join_dynamic_filter_pushdown = false;
     optimizer.enable_topk_dynamic_filter_pushdown = false;
     optimizer.enable_aggregate_dynamic_filter_pushdown = false;
-    // Rules out joins with a shared build side: Ballista may repartition such a join, and the nodes
-    // above it would not know.
-    optimizer.hash_join_single_partition_threshold = 0;
-    optimizer.hash_join_single_partition_threshold_rows = 0;
     config.execution.target_partitions = config.execution.target_partitions.max(2);
 }
 
@@ -215,19 +212,11 @@ impl Placement {
     fn is_divisible(&self, node: &Plan) -> bool {
         let partitioning = node.output_partitioning();
         if let Some(join) = node.downcast_ref::<HashJoinExec>() {
-            return *join.partition_mode() == PartitionMode::Partitioned && !join.null_aware;
+            let is_shuffled = *join.partition_mode() == PartitionMode::Partitioned;
+            return !join.null_aware && (is_shuffled || may_broadcast(join));
         }
         if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>() {
-            // A task that sees only some right rows cannot tell that a left row has no match.
-            let by_right_row = matches!(
-                join.join_type(),
-                JoinType::Inner
-                    | JoinType::Right
-                    | JoinType::RightSemi
-                    | JoinType::RightAnti
-                    | JoinType::RightMark
-            );
-            return by_right_row || partitioning.partition_count() == 1;
+            return is_by_right_row(*join.join_type()) || partitioning.partition_count() == 1;
         }
         if let Some(rows) = node
             .downcast_ref::<DataSourceExec>()
@@ -258,6 +247,12 @@ impl Placement {
                 ));
             }
             let mut children: Vec<_> = node.children().into_iter().cloned().collect();
+            if let Some(join) = node.downcast_ref::<HashJoinExec>()
+                && *join.partition_mode() == PartitionMode::CollectLeft
+            {
+                children[0] = BroadcastExec::mark(join.left());
+                return replace_children_if_necessary(node, children).map(Transformed::yes);
+            }
             if (node.is::<CrossJoinExec>() || node.is::<NestedLoopJoinExec>())
                 && let Some(left) =
                     children.first_mut().filter(|left| !left.is::<CoalescePartitionsExec>())

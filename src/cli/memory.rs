@@ -27,12 +27,7 @@ impl Limit {
 /// Three quarters of the machine's or the container's memory, since the process needs up to a quarter
 /// more than its queries. `None` if the system does not tell.
 pub(crate) fn default_limit() -> Option<usize> {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory();
-    // Asking for the container's limits panics if the machine's memory is unknown.
-    let machine = Some(system.total_memory()).filter(|bytes| *bytes > 0)?;
-    let total = system.cgroup_limits().map_or(machine, |container| container.total_memory);
-    usize::try_from(total / 4 * 3).ok()
+    fluss_core::runtime::memory().map(|total| total / 4 * 3)
 }
 
 /// Raises the limit on open files as far as is allowed, because every spill file stays open.

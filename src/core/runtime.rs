@@ -34,6 +34,15 @@ pub fn cores() -> usize {
     *CORES
 }
 
+/// The memory of the machine, or of the container if that has less. `None` if the system does not tell.
+pub fn memory() -> Option<usize> {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    // Asking for the container's limits panics if the machine's memory is unknown.
+    let machine = Some(system.total_memory()).filter(|bytes| *bytes > 0)?;
+    usize::try_from(system.cgroup_limits().map_or(machine, |container| container.total_memory)).ok()
+}
+
 /// Work that has started, and is cancelled when this handle is dropped.
 #[derive(Debug)]
 pub struct Task<T>(Result<JoinHandle<Result<T>>>);
@@ -90,6 +99,11 @@ pub fn compute<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'sta
         Some(caller) => Ok(caller.spawn(async move { work() })),
         None => io().map(|io| io.spawn_blocking(work)),
     })
+}
+
+/// Starts work that waits for a disk, or computes for long, on a thread of its own.
+pub fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Task<T> {
+    Task(io().map(|io| io.spawn_blocking(work)))
 }
 
 fn multi_thread_caller() -> Option<Handle> {

@@ -24,7 +24,7 @@ pub struct FlussConnection {
 impl FlussConnection {
     /// A handle that connects when it is first used.
     pub fn new(options: ClientOptions) -> Self {
-        Self { cache: Cache::new(options.cache_bytes), client: Client::new(options) }
+        Self { cache: Cache::new(&options), client: Client::new(options) }
     }
 
     /// Connects at once, with default options, to a comma-separated list of `HOST:PORT`.
@@ -51,6 +51,12 @@ impl FlussConnection {
     #[doc(hidden)]
     pub fn client(&self) -> &Client {
         &self.client
+    }
+
+    /// Whether `other` is a clone of this handle.
+    #[doc(hidden)]
+    pub fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.cache, &other.cache)
     }
 
     pub(crate) fn cache(&self) -> &Arc<Cache> {

@@ -1,6 +1,7 @@
 //! Client options, under Fluss's own keys.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use fluss_core::error::{Error, Result, did_you_mean};
@@ -32,7 +33,10 @@ pub struct ClientOptions {
     pub(crate) fetch_bytes: usize,
     pub(crate) bucket_fetch_bytes: usize,
     pub(crate) scan_buffer_bytes: usize,
-    pub(crate) cache_bytes: usize,
+    /// `None` follows the machine's memory.
+    pub(crate) cache_bytes: Option<usize>,
+    pub(crate) cache_dir: Option<PathBuf>,
+    pub(crate) cache_disk_bytes: usize,
     pub(crate) write_batch_bytes: usize,
     pub(crate) write_changelog_bytes: usize,
     pub(crate) write_buffer_bytes: usize,
@@ -82,7 +86,9 @@ const KEYS: &[(&str, Setter)] = &[
         field!(bucket_fetch_bytes, parse_request_size),
     ),
     ("client.scanner.buffer.memory-size", field!(scan_buffer_bytes, parse_request_size)),
-    ("client.scanner.cache.memory-size", field!(cache_bytes, parse_size)),
+    ("client.scanner.cache.memory-size", field!(cache_bytes, |v| parse_size(v).map(Some))),
+    ("client.scanner.cache.dir", field!(cache_dir, parse_directory)),
+    ("client.scanner.cache.disk-size", field!(cache_disk_bytes, parse_size)),
     ("client.scanner.prefer", field!(preference, parse_preference)),
     ("client.writer.batch-size", field!(write_batch_bytes, parse_request_size)),
     ("client.writer.batch-changelog-size", field!(write_changelog_bytes, parse_request_size)),
@@ -155,7 +161,9 @@ impl Default for ClientOptions {
             fetch_bytes: 8 << 20,
             bucket_fetch_bytes: 4 << 20,
             scan_buffer_bytes: (16 << 20) * fluss_core::runtime::cores().clamp(4, 64),
-            cache_bytes: 256 << 20,
+            cache_bytes: None,
+            cache_dir: None,
+            cache_disk_bytes: 10_usize.saturating_mul(1 << 30),
             write_batch_bytes: 2 << 20,
             // By default a server builds eight changelogs at once, in a buffer of 256 MiB.
             write_changelog_bytes: 8 << 20,
@@ -227,6 +235,11 @@ impl ClientOptions {
         Self { sasl: false, username: None, password: None, file_system, lake, ..self.clone() }
     }
 
+    /// The user as whom the cluster is reached, which is empty without authentication.
+    pub(crate) fn user(&self) -> &str {
+        self.username.as_deref().filter(|_| self.sasl).unwrap_or_default()
+    }
+
     /// The SASL/PLAIN user and password, if the options ask for authentication.
     pub(crate) fn credentials(&self) -> Result<Option<(String, Secret<String>)>> {
         if !self.sasl {
@@ -280,6 +293,17 @@ fn parse_preference(text: &str) -> Result<Preference> {
         "lake" => Ok(Preference::Lake),
         "fluss" => Ok(Preference::Fluss),
         _ => Err(Error::invalid(format!("'{text}' is not 'cheaper', 'lake' or 'fluss'"))),
+    }
+}
+
+/// The path is fixed now, since the process may change its working directory later.
+fn parse_directory(text: &str) -> Result<Option<PathBuf>> {
+    let text = text.trim();
+    // No shell expands the tilde in `--conf KEY=~/cache`.
+    let home = text.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    match home.map_or_else(|| std::path::absolute(text), Ok) {
+        Ok(path) if !text.contains("://") => Ok(Some(path)),
+        _ => Err(Error::invalid(format!("'{text}' is not the path of a folder on this machine"))),
     }
 }
 

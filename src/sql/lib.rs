@@ -27,6 +27,7 @@ mod output;
 mod parameters;
 mod parse;
 mod planning;
+mod points;
 mod relations;
 mod script;
 mod select_names;

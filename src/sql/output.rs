@@ -53,6 +53,12 @@ impl Output {
         Ok(Self { kind, batches: execute_stream(Arc::clone(&plan), context)?, plan: Some(plan) })
     }
 
+    /// The output of a query that has run to its end.
+    pub(crate) fn finished(plan: Arc<dyn ExecutionPlan>, batches: Vec<RecordBatch>) -> Self {
+        let batches = RecordBatchStreamAdapter::new(plan.schema(), stream::iter(batches).map(Ok));
+        Self { kind: StatementKind::Query, batches: Box::pin(batches), plan: Some(plan) }
+    }
+
     pub(crate) fn of(kind: StatementKind, batch: RecordBatch) -> Self {
         let batches = RecordBatchStreamAdapter::new(batch.schema(), stream::iter([Ok(batch)]));
         Self { kind, batches: Box::pin(batches), plan: None }

@@ -50,17 +50,25 @@ pub(crate) fn bind(
     parameters: &Schema,
     values: Vec<ScalarValue>,
 ) -> Result<Arc<LogicalPlan>> {
-    check_count(parameters.fields().len(), values.len())?;
+    let values = convert_all(state, plan, parameters, values)?;
     if values.is_empty() {
         return Ok(Arc::clone(plan));
     }
-    let stored = matches!(plan.as_ref(), LogicalPlan::Dml(_));
-    let zone = session_zone(state.config_options());
-    let values = values
-        .into_iter()
-        .zip(parameters.fields())
-        .map(|(value, field)| convert(value, field, stored, zone));
-    Ok(Arc::new(plan.as_ref().clone().with_param_values(values.collect::<Result<Vec<_>>>()?)?))
+    Ok(Arc::new(plan.as_ref().clone().with_param_values(values)?))
+}
+
+/// One value for each of the `parameters` of `plan`, as it is bound.
+pub(crate) fn convert_all(
+    state: &SessionState,
+    plan: &LogicalPlan,
+    parameters: &Schema,
+    values: Vec<ScalarValue>,
+) -> Result<Vec<ScalarValue>> {
+    check_count(parameters.fields().len(), values.len())?;
+    let (stored, zone) =
+        (matches!(plan, LogicalPlan::Dml(_)), session_zone(state.config_options()));
+    let values = values.into_iter().zip(parameters.fields());
+    values.map(|(value, field)| convert(value, field, stored, zone)).collect()
 }
 
 /// Gives a value its parameter's type if that loses nothing. Otherwise a write refuses the value,

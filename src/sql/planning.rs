@@ -8,6 +8,7 @@ use datafusion::logical_expr::{self, DdlStatement, LogicalPlan, SetVariable};
 use datafusion::sql::parser::Statement as Ast;
 use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::{Ident, ObjectName};
+use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 use fluss_core::error::{Error, Result};
 use fluss_provider::meaning;
 
@@ -16,7 +17,7 @@ use crate::command::{Command, CreateTable, IfExists};
 use crate::engine::Engine;
 use crate::inspect::contains;
 use crate::names::{fluss_name, resolve};
-use crate::parse::{Parsed, parse, tokenize};
+use crate::parse::{Parsed, parse};
 use crate::relations::Relations;
 use crate::table_spec::TableSpec;
 use crate::{copy, inner_values, parameters, select_names};
@@ -28,11 +29,12 @@ pub(crate) enum Action {
     Command(Command),
 }
 
+/// Gives a statement's tokens. A second call is rare, so that a long statement is not copied for it.
+pub(crate) type Tokens<'a> = dyn Fn() -> Result<Vec<TokenWithSpan>> + Sync + 'a;
+
 impl Engine {
-    pub(crate) async fn plan(&self, state: &SessionState, sql: &str) -> Result<Action> {
-        let config = state.config_options();
-        let tokens = tokenize(sql, config)?;
-        let (statement, create) = match parse(tokens, config)? {
+    pub(crate) async fn plan(&self, state: &SessionState, tokens: &Tokens<'_>) -> Result<Action> {
+        let (statement, create) = match parse(tokens()?, state.config_options())? {
             Parsed::Planned(statement, create) => (statement, create),
             Parsed::Command(command) => {
                 if matches!(command, Command::Ddl(_)) {
@@ -57,7 +59,7 @@ impl Engine {
         }
         let plan = match to_plan(state, *statement, &relations).await {
             Ok(plan) => plan,
-            Err(error) => Box::pin(self.plan_again(state, sql, &relations, error)).await?,
+            Err(error) => Box::pin(self.plan_again(state, tokens()?, &relations, error)).await?,
         };
         self.access.check_plan(&plan)?;
         self.refuse_twins(state, &plan, &relations).await?;
@@ -116,12 +118,11 @@ impl Engine {
     async fn plan_again(
         &self,
         state: &SessionState,
-        sql: &str,
+        mut tokens: Vec<TokenWithSpan>,
         relations: &Relations,
         mut error: DataFusionError,
     ) -> Result<LogicalPlan> {
         let config = state.config_options();
-        let mut tokens = tokenize(sql, config)?;
         let mut guessed = Vec::new();
         // The loop ends, because each round either quotes another token or returns.
         while let Some(column) = missed_column(&error) {

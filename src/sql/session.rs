@@ -17,6 +17,7 @@ use crate::access::Access;
 use crate::engine::Engine;
 use crate::load::InsertMode;
 use crate::output::Output;
+use crate::points::{Shape, Shapes};
 use crate::statement::Statement;
 
 /// Runs SQL on a Fluss cluster: DataFusion's queries and writes, and Flink's DDL.
@@ -97,7 +98,8 @@ impl FlussSessionBuilder {
         } else {
             fluss_provider::install_fluss(&context, &connection)?;
         }
-        let engine = Engine { context, connection, access, prepared: Mutex::default() };
+        let (prepared, shapes) = (Mutex::default(), Shapes::default());
+        let engine = Engine { context, connection, access, prepared, shapes };
         Ok(FlussSession { engine: Arc::new(engine) })
     }
 }
@@ -159,8 +161,18 @@ impl FlussSession {
     fn sql_boxed<'a>(&'a self, sql: &'a str) -> BoxFuture<'a, Result<Output>> {
         Box::pin(async move {
             let state = self.engine.context.state();
+            let shape = Shape::of(sql, state.config_options());
+            if let Some(shape) = &shape
+                && let Some(output) = self.engine.run_shape(&state, shape).await?
+            {
+                return Ok(output);
+            }
             let statement = Statement::plan(&self.engine, &state, sql).await?;
-            statement.execute_in(&state, Vec::new()).await
+            let output = statement.execute_in(&state, Vec::new()).await?;
+            if let Some(shape) = shape {
+                self.engine.shapes.note(shape, &output);
+            }
+            Ok(output)
         })
     }
 }

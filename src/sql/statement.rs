@@ -15,7 +15,9 @@ use crate::engine::Engine;
 use crate::execution::kind_of;
 use crate::output::{Output, StatementKind, count_schema};
 use crate::parameters;
+use crate::parse::tokenize;
 use crate::planning::Action;
+use crate::points::{Point, Template};
 
 /// A planned statement, from [`FlussSession::prepare`](crate::FlussSession::prepare). It can run
 /// any number of times.
@@ -24,6 +26,7 @@ pub struct Statement {
     engine: Arc<Engine>,
     action: Arc<Action>,
     parameters: SchemaRef,
+    point: Arc<Point>,
 }
 
 impl Statement {
@@ -32,7 +35,8 @@ impl Statement {
         state: &SessionState,
         sql: &str,
     ) -> Result<Self> {
-        let action = Box::pin(engine.plan(state, sql)).await?;
+        let action =
+            Box::pin(engine.plan(state, &|| tokenize(sql, state.config_options()))).await?;
         let parameters = match &action {
             Action::Plan(plan) | Action::CreateAs(_, plan) => parameters::describe(plan)?,
             Action::Command(_) => Schema::empty(),
@@ -41,6 +45,7 @@ impl Statement {
             engine: Arc::clone(engine),
             action: Arc::new(action),
             parameters: Arc::new(parameters),
+            point: Arc::default(),
         })
     }
 
@@ -97,8 +102,35 @@ impl Statement {
     fn execute_boxed(&self, values: Vec<ScalarValue>) -> BoxFuture<'_, Result<Output>> {
         Box::pin(async move {
             let state = self.engine.context.state();
-            self.execute_in(&state, values).await
+            if let Some(output) = self.run_point(&state, &values).await? {
+                return Ok(output);
+            }
+            let output = self.execute_in(&state, values).await?;
+            self.point.note(&output);
+            Ok(output)
         })
+    }
+
+    /// The rows from the plan that is kept for a query of one key, if there is one and it holds.
+    async fn run_point(
+        &self,
+        state: &SessionState,
+        values: &[ScalarValue],
+    ) -> Result<Option<Output>> {
+        let Action::Plan(plan) = self.action.as_ref() else { return Ok(None) };
+        let types = self.parameters.fields().iter().map(|field| field.data_type().clone());
+        let make = Template::new(state, plan, types.collect());
+        let Some(template) = self.point.template(state, make).await else { return Ok(None) };
+        let values = parameters::convert_all(state, plan, &self.parameters, values.to_vec())?;
+        let is_exact = |(value, to): (&ScalarValue, _)| !value.is_null() && value.data_type() == to;
+        if !values.iter().zip(template.parameters.iter().cloned()).all(is_exact) {
+            return Ok(None);
+        }
+        let output = template.run_prepared(state, values).await?;
+        if output.is_none() {
+            self.point.forget();
+        }
+        Ok(output)
     }
 
     pub(crate) async fn execute_in(

@@ -153,6 +153,23 @@ async fn cluster_answers_as_one_process_does() {
         assert!(remote.explain(sql).await.contains("FlussRemoteExec"), "{sql}");
         assert_eq!(remote.rows(sql).await, db.rows(sql).await, "{sql}");
     }
+    let (few, events) = ("(SELECT * FROM users WHERE k > 40) u", "events e");
+    for (from, is_broadcast) in [
+        (format!("{events} JOIN {few} ON e.k = u.k"), true),
+        (format!("{events} LEFT JOIN {few} ON e.k = u.k"), true),
+        (format!("{events} LEFT ANTI JOIN {few} ON e.k = u.k"), true),
+        (format!("{events} JOIN (SELECT k FROM users ORDER BY k LIMIT 3) u ON e.k = u.k"), true),
+        (format!("{events} JOIN {few} ON e.k = u.k JOIN days d ON d.id = e.id"), true),
+        (format!("{events} RIGHT JOIN {few} ON e.k = u.k"), false),
+        (format!("{events} FULL JOIN {few} ON e.k = u.k"), false),
+    ] {
+        let sql = format!("SELECT e.k, count(*), sum(e.id) FROM {from} GROUP BY e.k");
+        let plan = remote.explain(&sql).await;
+        let (on_client, on_cluster) = plan.split_once("FlussRemoteExec").unwrap();
+        assert!(!on_client.contains("HashJoinExec"), "{plan}");
+        assert_eq!(on_cluster.contains("mode=CollectLeft"), is_broadcast, "{plan}");
+        assert_eq!(remote.rows(&sql).await, db.rows(&sql).await, "{sql}");
+    }
     let top = remote.batches("SELECT id FROM events ORDER BY id DESC LIMIT 3").await;
     assert_eq!(cells(&top).concat(), ["3000", "2999", "2998"]);
 }

@@ -1,5 +1,8 @@
 //! The cache of decoded columns saves bytes, and never serves a stale row.
 
+mod disk;
+mod images;
+
 use std::fs;
 
 use datafusion_fluss::local::Server;
@@ -68,20 +71,30 @@ async fn recreated_partition_is_read_afresh() {
 
 #[tokio::test]
 async fn offsets_reused_after_a_crash_are_read_afresh() {
-    let cluster = cluster_builder().start().unwrap();
-    let db = Db::on(&cluster, &[("client.request-timeout", "60s")]).await;
-    db.run("CREATE TABLE t (id INT); INSERT INTO t VALUES (1), (2)").await;
-    db.check(SUM, &["3"]).await;
+    // The snapshot of a table would outlive the crash.
+    let cluster = cluster_builder().config("kv.snapshot.interval", "1h").start().unwrap();
+    let dir = tempfile::tempdir().unwrap();
+    let options = [("client.request-timeout", "60s"), disk::on(&dir)];
+    let db = Db::on(&cluster, &options).await;
+    db.run("CREATE TABLE t (id INT); CREATE TABLE k (id INT PRIMARY KEY NOT ENFORCED)").await;
+    db.run("INSERT INTO t VALUES (1), (2); INSERT INTO k VALUES (1), (2)").await;
+    let both = "SELECT sum(id) FROM t UNION ALL SELECT sum(id) FROM k";
+    db.check(both, &["3", "3"]).await;
+    let in_memory = db.reconnect(&options[..1]).await;
+    in_memory.check(both, &["3", "3"]).await;
 
     // The crash loses all that was written.
     cluster.kill(Server::Tablet(0)).unwrap();
     let mut segments = files_below(cluster.dir());
     segments.retain(|file| file.ends_with(format!("{:020}.log", 0)));
     segments.retain(|file| file.iter().any(|part| part == db.name.as_str()));
-    assert_eq!(segments.len(), 1);
-    fs::write(&segments[0], "").unwrap();
+    assert_eq!(segments.len(), 2);
+    segments.iter().for_each(|segment| fs::write(segment, "").unwrap());
     cluster.restart(Server::Tablet(0)).unwrap();
 
-    db.reconnect(&[]).await.run("INSERT INTO t VALUES (10), (20)").await;
-    db.check(SUM, &["30"]).await;
+    let later = db.reconnect(&options).await;
+    later.run("INSERT INTO t VALUES (10), (20); INSERT INTO k VALUES (10), (20)").await;
+    for reader in [later, db, in_memory] {
+        reader.check(both, &["30", "30"]).await;
+    }
 }

@@ -41,11 +41,20 @@ async fn point_query_gives_the_rows_that_match() {
         ("v AS w", "a = 1", &["10", "11"]),
     ];
     for (columns, rest, expected) in cases {
-        db.check(&format!("SELECT {columns} FROM t WHERE {rest}"), expected).await;
+        for _ in ["planned afresh", "planned with parameters", "from the kept plan"] {
+            db.check(&format!("SELECT {columns} FROM t WHERE {rest}"), expected).await;
+        }
     }
     db.refuses("SELECT w FROM t WHERE a = 1", "No field named w").await;
     db.refuses("SELECT * FROM t WHERE a = $1", "1 parameters").await;
     db.refuses("SELECT * FROM u WHERE a = 1", "does not exist").await;
+}
+
+/// Runs a query often enough for its plan to be kept.
+async fn warm(db: &Db, sql: &str, expected: &[&str]) {
+    for _ in 0..3 {
+        db.check(sql, expected).await;
+    }
 }
 
 #[tokio::test]
@@ -55,19 +64,49 @@ async fn point_query_follows_ddl_of_another_client_at_once() {
     let (other, sql) = (db.reconnect(&[]).await, "SELECT * FROM t WHERE a = 2");
     let prepared = db.session.prepare("SELECT * FROM t WHERE a = ?").await.unwrap();
     let run = async |key: ScalarValue| {
-        lines(&prepared.execute(vec![key]).await.unwrap().collect_batches().await.unwrap())
+        let rows = async { prepared.execute(vec![key]).await?.collect_batches().await };
+        rows.await.map(|batches| lines(&batches).join(";"))
     };
-    assert_eq!(run(2_i64.into()).await, ["2|it's|20"]);
-    assert!(run(ScalarValue::Int32(None)).await.is_empty());
+    for _ in 0..3 {
+        assert_eq!(run(2_i64.into()).await.unwrap(), "2|it's|20");
+        assert_eq!(run(0_i32.into()).await.unwrap(), "0|7|7");
+        assert_eq!(run(0.5.into()).await.unwrap(), "");
+        assert_eq!(run(ScalarValue::Int32(None)).await.unwrap(), "");
+    }
+    warm(&db, sql, &["2|it's|20"]).await;
     if other.run_since(0, 9, "ALTER TABLE t ADD COLUMN w INT").await {
-        db.check(sql, &["2|it's|20|NULL"]).await;
+        warm(&db, sql, &["2|it's|20|NULL"]).await;
     }
     // A prepared statement keeps the columns that it was planned with.
-    assert_eq!(run(2_i8.into()).await, ["2|it's|20"]);
+    for _ in 0..3 {
+        assert_eq!(run(2_i8.into()).await.unwrap(), "2|it's|20");
+    }
+    other.run("DROP TABLE t; CREATE TABLE t (a INT PRIMARY KEY NOT ENFORCED, z INT)").await;
+    warm(&db, sql, &[]).await;
+    assert!(run(2_i8.into()).await.unwrap_err().to_string().contains("re-created"));
     other.run("DROP TABLE t").await;
     db.refuses(sql, "does not exist").await;
     db.run("CREATE VIEW t AS SELECT 2 AS a").await;
     db.check(sql, &["2"]).await;
+}
+
+#[tokio::test]
+async fn point_query_follows_its_session() {
+    let (db, other) = (Db::new().await, Db::new().await);
+    db.run(TABLE).await;
+    other.run(&TABLE.replace("20)", "21)")).await;
+    db.run("CREATE VIEW w AS SELECT a, v FROM t").await;
+    warm(&db, "SELECT v FROM w WHERE a = 2", &["20"]).await;
+    db.run("CREATE OR REPLACE VIEW w AS SELECT a, -v AS v FROM t").await;
+    db.check("SELECT v FROM w WHERE a = 2", &["-20"]).await;
+
+    let clock = "SELECT now() FROM t WHERE a = 2";
+    let times = [db.rows(clock).await, db.rows(clock).await, db.rows(clock).await];
+    assert!(times[0] < times[1] && times[1] < times[2], "{times:?}");
+
+    warm(&db, "SELECT v FROM t WHERE a = 2", &["20"]).await;
+    db.run(&format!("USE {}", other.name)).await;
+    db.check("SELECT v FROM t WHERE a = 2", &["21"]).await;
 }
 
 #[derive(Debug)]
@@ -87,7 +126,7 @@ impl AnalyzerRule for HideAll {
 async fn point_query_obeys_a_rule_that_the_application_adds() {
     let db = Db::new().await;
     db.run(TABLE).await;
-    db.check("SELECT v FROM t WHERE a = 2", &["20"]).await;
+    warm(&db, "SELECT v FROM t WHERE a = 2", &["20"]).await;
     db.session.context().add_analyzer_rule(Arc::new(HideAll));
     db.check("SELECT v FROM t WHERE a = 2", &[]).await;
 }

@@ -3,13 +3,18 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use fluss_rs::config::Config;
+use fluss_rs::metadata::TablePath;
+use parking_lot::Mutex;
 use prost::Message;
 use serde_json::{Value, json};
 
 use crate::proxied::{NO_CACHE, Proxied, api};
+use crate::support::eventually;
 use crate::support::proxy::Answer;
 
 const CREATE_TABLE: i16 = 1005;
+const PRODUCE: i16 = 1014;
 
 /// Declares messages, with the tags that `FlussApi.proto` of the `fluss-rs` crate gives.
 macro_rules! messages {
@@ -35,6 +40,8 @@ messages! {
     Fetch { tables: Vec<FetchTable> = (message, repeated, tag = "3"), }
     FetchTable { buckets: Vec<Routed> = (message, repeated, tag = "4"), }
     Lookup { buckets: Vec<Routed> = (message, repeated, tag = "2"), }
+    Produce { buckets: Vec<Produced> = (message, repeated, tag = "4"), }
+    Produced { records: Vec<u8> = (bytes = "vec", tag = "3"), }
     Routed { count: i32 = (int32, tag = "5"), }
 }
 
@@ -152,4 +159,52 @@ async fn value_layout_concerns_snapshots_alone() {
     db.reconnect(&[]).await.check("SELECT v FROM t WHERE id = 1", &["a"]).await;
     layout("99");
     db.reconnect(&[]).await.refuses("SELECT v FROM t", "value-layout-version").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn statistics_of_a_batch_are_those_that_the_official_client_writes() {
+    let fluss = Proxied::shared().await;
+    let db = fluss.db(&[("client.request-timeout", "2s")]).await;
+    let columns = "(b BOOLEAN, t TINYINT, i INT, n BIGINT, f FLOAT, d DOUBLE, s STRING, m DECIMAL(9, 2),
+        w DECIMAL(30, 4), day DATE, at TIME(3), t0 TIMESTAMP(0), t9 TIMESTAMP(9), z TIMESTAMP_LTZ(6),
+        raw BYTES, nothing INT)";
+    db.run(&format!(
+        "CREATE TABLE rows {columns}; CREATE TABLE t {columns}; SELECT * FROM t;
+         INSERT INTO rows VALUES
+         (true, -1, 7, 5000000000, 0.5, -2.5, 'é, and longer than a slot', -1.25, -12345678901234567890.5,
+          '1969-12-31', '23:59:59.999', '2024-01-01 00:00:01', '2024-01-01 00:00:01.000000001',
+          '2024-01-01T00:00:01.000001Z', X'00', NULL),
+         (false, 3, NULL, -1, -0.5, 1e300, 'a', 99.5, 1, '2024-02-29', '00:00:00', '1999-01-01 00:00:00',
+          '1999-01-01 00:00:00', '2030-01-01T00:00:00Z', NULL, NULL)"
+    ))
+    .await;
+    let rows = db.batches("SELECT * FROM rows").await.remove(0);
+    let batches = Arc::new(Mutex::new(Vec::new()));
+    let seen = Arc::clone(&batches);
+    fluss.rewrite(move |answer| {
+        alter(answer, |table| table["properties"]["table.statistics.columns"] = json!("*"));
+        if answer.key == PRODUCE {
+            seen.lock()
+                .push(Produce::decode(&answer.request[..]).unwrap().buckets.remove(0).records);
+        }
+    });
+    // The magic, and the statistics after their length. A server before 1.0 refuses such a batch.
+    let next = async || {
+        eventually("a batch", || !batches.lock().is_empty()).await;
+        let batch = batches.lock().pop().unwrap();
+        let length = u32::from_le_bytes(batch[48..52].try_into().unwrap()) as usize;
+        (batch[12], batch[52..52 + length].to_vec())
+    };
+    let _ = db.try_batches("INSERT INTO t SELECT * FROM rows").await;
+    let ours = next().await;
+    batches.lock().clear();
+
+    let config =
+        Config { bootstrap_servers: db.bootstrap(), writer_retries: 1, ..Config::default() };
+    let client = fluss_rs::client::FlussConnection::new(config).await.unwrap();
+    let table = client.get_table(&TablePath::new(db.name.as_str(), "t")).await.unwrap();
+    let writer = table.new_append().unwrap().create_writer().unwrap();
+    let _written = writer.append_arrow_batch(rows).unwrap();
+    assert_eq!(ours, next().await);
+    assert_eq!((ours.0, ours.1[1]), (1, 15));
 }

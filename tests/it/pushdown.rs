@@ -2,16 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::compute::concat_batches;
 use datafusion::datasource::MemTable;
 use datafusion::prelude::SessionContext;
-use fluss_rs::config::Config;
-use fluss_rs::metadata::TablePath;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
-use crate::support::{Db, lines, since, take, within};
+use crate::support::{Db, lines, since, take};
 
 const ROWS: &str = "SELECT CAST(value % 20 AS INT) AS a, CAST(value / 20 AS INT) AS b,
     CAST(value % 3 AS INT) AS p, CAST(nullif(value % 7, 0) AS BIGINT) AS n,
@@ -153,20 +150,6 @@ async fn narrow_projection_fetches_fewer_bytes() {
     assert!(narrow > 0 && narrow * 5 < whole, "{narrow} of {whole}");
 }
 
-/// Appends a query's rows to `t` as one batch, through a client that writes batch statistics.
-async fn append_with_statistics(db: &Db, sql: &str) {
-    let batches = db.batches(sql).await;
-    let batch = concat_batches(&batches[0].schema(), &batches).unwrap();
-    within(sql, async {
-        let config = Config { bootstrap_servers: db.bootstrap(), ..Config::default() };
-        let client = fluss_rs::client::FlussConnection::new(config).await.unwrap();
-        let table = client.get_table(&TablePath::new(db.name.as_str(), "t")).await.unwrap();
-        let writer = table.new_append().unwrap().create_writer().unwrap();
-        writer.append_arrow_batch(batch).unwrap().await.unwrap();
-    })
-    .await;
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn server_leaves_out_only_batches_that_cannot_match() {
     let cached = Db::new().await;
@@ -183,10 +166,8 @@ async fn server_leaves_out_only_batches_that_cannot_match() {
                 arrow_cast(CASE WHEN b = 5 THEN 'é' ELSE s END, 'Utf8') AS s, CAST(b AS DATE) AS d
          FROM ({ROWS})"
     );
-    // The other client needs the bucket to have its leader, which this waits for.
-    db.check("SELECT a FROM t", &[]).await;
     for b in 0..10 {
-        append_with_statistics(&db, &format!("SELECT * FROM ({rows}) WHERE b = {b}")).await;
+        db.run(&format!("INSERT INTO t SELECT * FROM ({rows}) WHERE b = {b}")).await;
     }
     let (all, whole) = db.measure("SELECT * FROM t", "bytes_fetched").await;
     for (filter, count) in [

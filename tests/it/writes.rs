@@ -114,3 +114,16 @@ async fn write_that_fails_midway_says_how_many_rows_it_wrote() {
         "{written}: {message}"
     );
 }
+
+#[tokio::test]
+async fn table_that_is_created_again_at_once_takes_added_columns() {
+    let db = Db::new().await.reconnect(&[("client.request-timeout", "20s")]).await;
+    // Many buckets make the deletion slow.
+    let create = "CREATE TABLE t (k INT PRIMARY KEY NOT ENFORCED) WITH ('bucket.num' = '12')";
+    db.run(&format!("{create}; INSERT INTO t VALUES (0)")).await;
+    db.run(&format!("DROP TABLE t; {create}; INSERT INTO t VALUES (1)")).await;
+    if db.run_since(0, 9, "ALTER TABLE t ADD v INT").await {
+        db.run("INSERT INTO t VALUES (2, 5)").await;
+        db.check("SELECT * FROM t", &["1|NULL", "2|5"]).await;
+    }
+}

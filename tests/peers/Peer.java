@@ -23,6 +23,7 @@ import org.apache.fluss.metadata.*;
 import org.apache.fluss.record.ChangeType;
 import org.apache.fluss.row.*;
 import org.apache.fluss.row.encode.CompactedKeyEncoder;
+import org.apache.fluss.security.acl.*;
 import org.apache.fluss.shaded.jackson2.com.fasterxml.jackson.databind.*;
 import org.apache.fluss.types.*;
 import org.apache.fluss.utils.CloseableIterator;
@@ -109,6 +110,17 @@ public class Peer {
             return admin.createDatabase(request.get("database").asText(), DatabaseDescriptor.EMPTY, true).get();
         }
         if (op.equals("count_servers")) return admin.getServerNodes().get().size();
+        if (op.equals("grant") || op.equals("revoke")) {
+            AclBinding binding = new AclBinding(Resource.database(request.get("database").asText()),
+                    new AccessControlEntry(new FlussPrincipal(request.get("user").asText(), "User"), "*",
+                            OperationType.valueOf(request.get("operation").asText()), PermissionType.ALLOW));
+            if (op.equals("grant")) return admin.createAcls(List.of(binding)).all().get();
+            AccessControlEntry entry = binding.getAccessControlEntry();
+            AclBindingFilter filter = new AclBindingFilter(
+                    new ResourceFilter(ResourceType.DATABASE, binding.getResource().getName()),
+                    new AccessControlEntryFilter(entry.getPrincipal(), null, entry.getOperationType(), PermissionType.ANY));
+            return admin.dropAcls(List.of(filter)).all().get().size();
+        }
         String[] name = request.get("table").asText().split("\\.", 2);
         TablePath path = TablePath.of(name[0], name[1]);
         switch (op) {

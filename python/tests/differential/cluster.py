@@ -66,12 +66,12 @@ class Server:
                 start_new_session=True,
             )
 
-    def await_line(self, words: str) -> None:
+    def await_line(self, words: str, times: int = 1) -> None:
         def is_logged() -> bool:
             log = self._log.read_text(errors="replace")
             if self._process.poll() is not None:
                 raise RuntimeError(f"{self.home.name} has exited. Its log ends:\n{log[-3000:]}")
-            return words in log
+            return log.count(words) >= times
 
         wait_until(is_logged, f"{self.home.name} to log '{words}'")
 
@@ -132,6 +132,9 @@ class Cluster:
     def await_tablets(self) -> None:
         for server in self.tablets:
             server.await_line("Registered tablet server")
+
+    def await_deletions(self, count: int) -> None:
+        self._coordinator.await_line("Deletion of table with id", count)
 
     def stop(self) -> None:
         for server in (*self.tablets, self._coordinator, self._zookeeper):

@@ -39,7 +39,8 @@ def run(directory: Path, seed: int, statements: int, *, keep_going: bool) -> Rep
         java = stack.enter_context(closing(Java(directory / "java", cluster.bootstrap)))
         _await_servers(cluster, java)
         java.insist("create_database", database=DATABASE)
-        sessions = [stack.enter_context(closing(s)) for s in open_sessions(cluster.bootstrap)]
+        sessions = open_sessions(cluster.bootstrap, directory / "cache")
+        sessions = [stack.enter_context(closing(session)) for session in sessions]
         checker = Checker(cluster.bootstrap, java, stack.enter_context(closing(Oracle())), report)
         steps = Steps(cluster, checker, sessions, keep_going)
         try:
@@ -67,6 +68,7 @@ class Steps:
         self._cluster, self._checker, self._sessions = cluster, checker, sessions
         self._java, self._report, self._keep_going = checker.java, checker.report, keep_going
         self._tables: dict[int, Table] = {}
+        self._drops = 0
         self._remote_files: dict[str, set[str]] = {".log": set(), "_METADATA": set()}
 
     def run(self) -> None:
@@ -131,6 +133,9 @@ class Steps:
     def _ddl(self, rng: Random, table: Table, statement: str, op: str, **fields: object) -> None:
         """Runs DDL in one of the sessions, or has Java's client do the same behind their backs."""
         if rng.random() < 0.4:
+            # A coordinator misses the columns added to a table that took its name too soon. Our own
+            # CREATE TABLE waits by itself.
+            self._cluster.await_deletions(self._drops)
             self._checker.note(table, "java", statement)
             self._java.call(op, table.schema, **fields)
         else:
@@ -158,6 +163,7 @@ class Steps:
     def _drop(self, rng: Random, slot: int) -> None:
         table = self._tables.pop(slot)
         self._ddl(rng, table, f"DROP TABLE {table.schema.name}", "drop_table")
+        self._drops += 1
 
     def _alter(self, rng: Random, table: Table) -> None:
         schema = table.schema

@@ -2,6 +2,7 @@
 
 import signal
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar
 
 import pyarrow as pa
@@ -44,7 +45,9 @@ class Session:
         return _outcome(lambda: self._connection.write(schema.name, pa.table(arrays)))
 
 
-def open_sessions(bootstrap: str) -> list[Session]:
+def open_sessions(bootstrap: str, cache: Path) -> list[Session]:
+    # Three sessions share the disk, as processes would.
+    disk = {"client.scanner.cache.dir": str(cache)}
     small = {
         "client.scanner.log.fetch.max-bytes-for-bucket": "2kb",
         "client.scanner.cache.memory-size": "256kb",
@@ -55,12 +58,13 @@ def open_sessions(bootstrap: str) -> list[Session]:
     zoned = Session("cache, UTC+8", bootstrap, {}, "SET 'table.local-time-zone' = 'Etc/GMT-8'")
     zoned.utc_offset = 8 * 3600 * SECOND
     return [
-        Session("cache", bootstrap, {}),
+        Session("both caches", bootstrap, disk),
+        Session("disk cache", bootstrap, NO_CACHE | disk),
         Session("no cache", bootstrap, NO_CACHE),
         Session(
             "no cache, no lookup joins", bootstrap, NO_CACHE | {"client.lookup.join.max-rows": "0"}
         ),
-        Session("small cache, fetches and batches", bootstrap, small, batches),
+        Session("small cache, fetches and batches", bootstrap, small | disk, batches),
         zoned,
     ]
 

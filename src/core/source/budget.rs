@@ -61,6 +61,12 @@ impl Budget {
         self.take(bytes, false, |state| state.used + bytes <= self.limit).ok().flatten()
     }
 
+    /// Bytes for reading far ahead, which leave half of the budget to the splits' next reads.
+    pub fn try_spare(self: &Arc<Self>, bytes: usize) -> Option<Permit> {
+        let _first = self.queue.try_lock().ok()?;
+        self.take(bytes, false, |state| state.used + bytes <= self.limit / 2).ok().flatten()
+    }
+
     /// Bytes that a split cannot go on without. Fails only if the memory pool has none to give.
     pub async fn acquire(self: &Arc<Self>, bytes: usize) -> Result<Permit> {
         let _first = self.queue.lock().await;

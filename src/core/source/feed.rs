@@ -2,13 +2,11 @@
 
 use std::sync::Arc;
 
-use futures::FutureExt;
-use futures::stream::{self, BoxStream, SelectAll, StreamExt, TryStreamExt};
+use futures::stream::{self, BoxStream, SelectAll, StreamExt};
 
-use super::contract::{Chunk, Plan, Reader, Source};
+use super::contract::{Chunk, Reader};
 use super::split::{Split, SplitId};
-use crate::error::{Error, Result};
-use crate::runtime;
+use crate::error::Result;
 
 /// The error code by which a reader says that its split was dropped after all known rows were read.
 pub const DRAINED_AND_DROPPED: i32 = i32::MIN;
@@ -60,26 +58,4 @@ pub fn feed(
         event.into()
     })
     .boxed()
-}
-
-/// The splits that appear in `source` after `plan`, or `None` if the read expects none. A read that
-/// has a stop looks for them a last time when the stop has passed.
-pub fn discover(
-    source: &Arc<dyn Source>,
-    plan: &Plan,
-) -> Option<BoxStream<'static, Result<Split>>> {
-    let interval = source.discovery_interval().filter(|_| source.expects_splits(plan))?;
-    let known: Vec<_> = plan.splits.iter().map(|split| split.id.clone()).collect();
-    let stopping = Arc::clone(source);
-    let stop = async move { stopping.stop_passed().await }.boxed();
-    let first = Some((Arc::clone(source), known, stop));
-    let rounds = stream::try_unfold(first, move |state| async move {
-        let Some((source, mut known, mut stop)) = state else { return Ok(None) };
-        let goes_on = runtime::within(interval, &mut stop).await.is_none();
-        let new = source.discover(&known).await?;
-        known.extend(new.iter().map(|split| split.id.clone()));
-        let found = stream::iter(new).map(Ok::<Split, Error>);
-        Ok::<_, Error>(Some((found, goes_on.then_some((source, known, stop)))))
-    });
-    Some(rounds.try_flatten().boxed())
 }

@@ -13,6 +13,7 @@ mod budget;
 mod connector;
 mod context;
 mod contract;
+mod discovery;
 mod feed;
 mod row_kind;
 mod split;
@@ -24,6 +25,7 @@ pub use self::context::{
     batch_bytes,
 };
 pub use self::contract::{Chunk, Plan, Reader, RowCount, Source};
-pub use self::feed::{DRAINED_AND_DROPPED, Event, discover, feed};
+pub use self::discovery::{Discovery, discover};
+pub use self::feed::{DRAINED_AND_DROPPED, Event, feed};
 pub use self::row_kind::{ROW_KIND_COLUMN, RowKind};
 pub use self::split::{PartitionRef, Position, Split, SplitId};

@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -115,12 +114,8 @@ impl RemoteFile {
         let deadline = self.stores.timeout.saturating_add(allowance);
         let bytes = match self.handle {
             Handle::Local(file) => {
-                blocking(&*self.stores.access, deadline, move || {
-                    let mut buffer = vec![0; size];
-                    file.read_exact_at(&mut buffer, start)?;
-                    Ok(Bytes::from(buffer))
-                })
-                .await?
+                let read = move || read_at(&file, start, size).map(Bytes::from);
+                blocking(&*self.stores.access, deadline, read).await?
             }
             Handle::Object(object) => {
                 let read = move |client: ObjectClient| client.read(start..end);
@@ -133,6 +128,21 @@ impl RemoteFile {
         }
         Ok(bytes)
     }
+}
+
+/// Reads exactly `size` bytes from byte `at` on, into memory that need not be cleared first.
+pub fn read_at(file: &File, at: u64, size: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(size)?;
+    while bytes.len() < size {
+        let from = at + bytes.len() as u64;
+        let read = || rustix::io::pread(file, rustix::buffer::spare_capacity(&mut bytes), from);
+        if rustix::io::retry_on_intr(read)? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+    }
+    bytes.truncate(size);
+    Ok(bytes)
 }
 
 pub(super) async fn list(stores: Arc<Stores>, folder: &str) -> Result<Vec<String>> {

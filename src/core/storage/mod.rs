@@ -26,7 +26,7 @@ use bytes::Bytes;
 
 use self::access::LocalOnly;
 pub use self::access::{Access, Problem, Token};
-pub use self::file::RemoteFile;
+pub use self::file::{RemoteFile, read_at};
 pub use self::service::Service;
 pub use self::settings::Layer;
 use self::stores::Stores;

@@ -1,6 +1,7 @@
 //! Asking the leaders where their logs start and end, and how many rows they hold.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use fluss_core::error::{Error, Result};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -118,6 +119,16 @@ impl Client {
             }
         }
         Ok(found)
+    }
+
+    /// Fails unless the bucket's leader lets this user read the table now.
+    pub(crate) async fn check_read(&self, table: &TableInfo, bucket: Bucket) -> Result<()> {
+        let attempt = |leader: Arc<Pool>| async move {
+            let mut refusals =
+                refusals(&leader, &[bucket], self.routing_count(table, bucket)).await?;
+            refusals.remove(&bucket.index).transpose().map(drop)
+        };
+        self.on_leader(table, bucket, attempt).await
     }
 
     /// The leaders' own count of the rows in `buckets` of a primary-key table, if they count.

@@ -17,7 +17,7 @@ use crate::wire::messages::TablePath;
 /// The most buckets that a table or partition may claim.
 const MAX_BUCKETS: i32 = 1 << 20;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct TableInfo {
     pub name: TableName,
     pub id: i64,
@@ -59,6 +59,11 @@ pub(crate) struct ValueLayout {
 impl ValueLayout {
     /// In every value layout, this is how a server sends a value.
     pub(crate) const PLAIN: Self = Self { tag_bytes: 0 };
+
+    /// Whether the server can drop a row for its age, which leaves no record in the log.
+    pub(crate) fn rows_expire(self) -> bool {
+        self.tag_bytes > 0
+    }
 
     /// The schema id and the row of `value`.
     #[inline]

@@ -1,10 +1,11 @@
 //! Reading tables: from options to splits, and from splits to batches.
 //!
 //! ```text
-//! ReadOptions ─▶ ReadSpec ─▶ FlussSource ─planning─▶ splits ─reader─▶ lake, current rows, log
+//! ReadOptions ─▶ ReadSpec ─▶ FlussSource ─planning─▶ splits ─reader─▶ cache, lake, current rows, log
 //! ```
 
 mod assemble;
+mod cached;
 mod current;
 mod cursor;
 mod lake;
@@ -13,6 +14,7 @@ mod lease;
 mod log;
 mod lookup;
 mod narrowing;
+mod phases;
 mod planning;
 mod position;
 mod reader;

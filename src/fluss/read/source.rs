@@ -18,7 +18,7 @@ use super::layout::Shape;
 use super::lease::Lease;
 use super::planning::Planning;
 use super::position::{self, BucketEnd, BucketPosition, BucketSplit};
-use super::reader::{FlussReader, Planned};
+use super::reader::{FlussReader, Images, Planned};
 use super::spec::{ReadSpec, Tables};
 use super::tables::FlussSource;
 use crate::meta::{Bucket, OffsetKind, TableInfo};
@@ -109,13 +109,15 @@ impl FlussSource {
         Ok(false)
     }
 
-    fn plan_of(&self, splits: &[BucketSplit], rows: RowCount, needs_lake: bool) -> Result<Plan> {
+    fn plan_of(&self, planning: &Planning, images: Images) -> Result<Plan> {
+        let Planning { ref splits, rows, needs_lake, .. } = *planning;
         let waits = |split: &BucketSplit| matches!(split.end, BucketEnd::Time(_));
         let planned = Planned {
             lease: Lease::take(self.client(), splits).map(Arc::new),
             stops_later: self.stop_time().is_some()
                 && (splits.is_empty() || splits.iter().any(waits)),
             needs_lake,
+            images,
         };
         let guard = Some(Arc::new(planned) as Arc<dyn Any + Send + Sync>);
         let splits = splits.iter().map(Split::encode).collect::<Result<_>>()?;
@@ -172,7 +174,12 @@ impl Source for FlussSource {
     async fn plan(&self) -> Result<Plan> {
         let ReadSpec { start, stop, .. } = self.spec();
         let Planning { mut splits, mut pruned, mut rows, mut needs_lake } = Planning::default();
+        let images = Images::default();
         for table in self.tables() {
+            // Taken first, so that none is ahead of the offsets.
+            if *start == StartCursor::Full {
+                images.lock().extend(self.connection().cache().images_of(table.id));
+            }
             let planned = self.plan_table(&table).await?;
             splits.extend(planned.splits);
             pruned.extend(planned.pruned);
@@ -187,7 +194,10 @@ impl Source for FlussSource {
             )?;
         }
         let is_stream = self.spec().stop == StopCursor::Never;
-        self.plan_of(&splits, if is_stream { RowCount::Unknown } else { rows }, needs_lake)
+        let rows = if is_stream { RowCount::Unknown } else { rows };
+        let read: HashSet<_> = splits.iter().map(|split| Bucket::from(&split.id)).collect();
+        images.lock().retain(|bucket, _| read.contains(bucket));
+        self.plan_of(&Planning { splits, pruned, rows, needs_lake }, images)
     }
 
     async fn resume(&self, splits: Vec<Split>) -> Result<Plan> {
@@ -250,8 +260,10 @@ impl Source for FlussSource {
             let known: Vec<_> = splits.iter().map(|split| split.id.clone()).collect();
             splits.extend(self.new_splits(&known).await?);
         }
-        let mut plan = self.plan_of(&splits, RowCount::Unknown, false)?;
-        for ((planned, split), witness) in plan.splits.iter_mut().zip(&splits).zip(witnesses) {
+        let planning = Planning { splits, rows: RowCount::Unknown, ..Planning::default() };
+        let mut plan = self.plan_of(&planning, Images::default())?;
+        let splits = plan.splits.iter_mut().zip(&planning.splits);
+        for ((planned, split), witness) in splits.zip(witnesses) {
             *planned = position::encode(split, witness)?;
         }
         Ok(plan)

@@ -11,6 +11,7 @@ use fluss_core::types::{SqlType, TypeKind};
 use super::input::InputRows;
 use super::operation::Operation;
 use crate::format::conform_in;
+use crate::format::log::statistics;
 use crate::format::row::{RowEncoder, RowFormat};
 use crate::meta::TableInfo;
 
@@ -20,6 +21,8 @@ pub(super) struct Destination {
     pub(super) table: Arc<TableInfo>,
     pub(super) operation: Operation,
     pub(super) ipc: IpcWriteOptions,
+    /// The columns whose statistics each batch holds. With any, batches are of magic 1.
+    pub(super) statistics: Vec<usize>,
 }
 
 impl Destination {
@@ -47,7 +50,10 @@ impl Destination {
                     )));
                 }
             };
-        Ok(Self { table, operation, ipc })
+        let is_arrow_log = !table.has_primary_key() && matches!(table.log_format(), Ok(None));
+        let statistics =
+            if is_arrow_log { statistics::wanted(&table.definition) } else { Vec::new() };
+        Ok(Self { table, operation, ipc, statistics })
     }
 
     /// The target columns that a request names: none, unless it is a partial update.

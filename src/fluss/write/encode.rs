@@ -14,6 +14,7 @@ use super::input::InputRows;
 use super::operation::Operation;
 use super::partitions::Place;
 use super::sealed::set_length;
+use crate::format::log::statistics;
 use crate::format::row::RowFormat;
 
 /// Rows that have their bucket, and have yet to be encoded.
@@ -43,7 +44,7 @@ impl Pending {
         Ok(Draft { destination, place, rows, body: out.into(), records })
     }
 
-    fn put_arrow(&self, out: Vec<u8>) -> Result<Vec<u8>> {
+    fn put_arrow(&self, mut out: Vec<u8>) -> Result<Vec<u8>> {
         let schema = &self.destination.table.schema;
         let batch =
             |rows| RecordBatch::try_new(Arc::clone(schema), self.destination.all_arrays(rows));
@@ -51,6 +52,14 @@ impl Pending {
             schema,
             &self.rows.iter().map(batch).collect::<Result<Vec<_>, _>>()?,
         )?;
+        if let columns @ [_, ..] = &self.destination.statistics[..] {
+            statistics::put(
+                &self.destination.table.definition,
+                columns,
+                batch.columns(),
+                &mut out,
+            )?;
+        }
         // A log batch holds the record-batch message alone, so the schema message is dropped.
         let mut writer =
             StreamWriter::try_new_with_options(Vec::new(), schema, self.destination.ipc.clone())?;

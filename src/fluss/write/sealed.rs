@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::destination::Destination;
 use super::partitions::Place;
-use crate::format::log::batch::{HEADER_BYTES, crc32c};
+use crate::format::log::batch::{HEADER_BYTES, PREFIX_BYTES, crc32c};
 use crate::meta::{Bucket, Client, TableInfo};
 use crate::wire;
 use crate::wire::messages::{InitWriter, ProduceLog, PutKv, WriteBucket};
@@ -62,6 +62,9 @@ impl Sealed {
         let (keyed, (crc_end, header_end)) = (table.has_primary_key(), header_ends(table));
         let mut out: Vec<u8> = Vec::with_capacity(header_end + body.len());
         out.resize(crc_end, 0);
+        if !destination.statistics.is_empty() {
+            out[PREFIX_BYTES] = 1;
+        }
         out.put_i16_le(table.schema_id as i16);
         out.put_u8(u8::from(!keyed));
         if !keyed {
@@ -183,6 +186,15 @@ impl Sealed {
                     table.name
                 );
                 Error::new(ErrorKind::Unsupported, message)
+            }
+            _ if error.code() == Some(code::SCHEMA_NOT_EXIST) => {
+                let message = format!(
+                    "{} bucket {}: its leader has not heard of an added column ({error}). The \
+                     coordinator stops passing them on if the table was created while an earlier one \
+                     of its name was being deleted. Restart the coordinator",
+                    table.name, self.bucket.index
+                );
+                Error::new(error.kind(), message).with_code(code::SCHEMA_NOT_EXIST)
             }
             _ => error.context(format_args!("{} bucket {}", table.name, self.bucket.index)),
         }

@@ -31,7 +31,9 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
 };
 use fluss_core::source;
-use fluss_core::source::{Event, Plan, Predicate, Reader, RowCount, ScanContext, Source, Split};
+use fluss_core::source::{
+    Discovery, Event, Plan, Predicate, Reader, RowCount, ScanContext, Source, Split,
+};
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
@@ -57,6 +59,8 @@ pub struct ScanExec {
     counters: Arc<ScanMetrics>,
     /// The reader that all running partitions share. It ends with the last of them.
     reader: Arc<Mutex<Option<Weak<dyn Reader>>>>,
+    /// The same for the search for new splits.
+    discovery: Arc<Mutex<Weak<Discovery>>>,
 }
 
 impl ScanExec {
@@ -78,8 +82,8 @@ impl ScanExec {
             plan: Arc::new(plan),
             filters: Vec::new(),
             dynamic_filters: Vec::new(),
-
             reader: Arc::default(),
+            discovery: Arc::default(),
             source,
             projection,
             limit,
@@ -116,6 +120,7 @@ impl ScanExec {
             counters: ScanMetrics::new(&metrics),
             metrics,
             reader: Arc::default(),
+            discovery: Arc::default(),
             ..self.clone()
         }
     }
@@ -156,12 +161,20 @@ impl ScanExec {
         Ok(reader)
     }
 
+    fn discovery(&self) -> Option<Arc<Discovery>> {
+        let mut shared = self.discovery.lock();
+        let start = || source::discover(&self.source, &self.plan).map(Discovery::start);
+        let discovery = shared.upgrade().or_else(start)?;
+        *shared = Arc::downgrade(&discovery);
+        Some(discovery)
+    }
+
     fn events(
         &self,
         partition: usize,
         reader: Arc<dyn Reader>,
     ) -> BoxStream<'static, fluss_core::error::Result<Event>> {
-        let Some(discovered) = source::discover(&self.source, &self.plan) else {
+        let Some(discovered) = self.discovery().map(Discovery::follow) else {
             return source::feed(
                 reader,
                 self.plan.splits.get(partition).cloned().into_iter().collect(),
@@ -171,7 +184,7 @@ impl ScanExec {
         let partitions = self.partitions();
         let planned =
             self.plan.splits.iter().skip(partition).step_by(partitions).cloned().collect();
-        // Every partition discovers for itself, and all agree on who takes what.
+        // By its id, since a partition that starts after the others have ended searches anew.
         let is_ours = move |split: &Split| {
             BuildHasherDefault::<DefaultHasher>::default().hash_one(&split.id) as usize % partitions
                 == partition

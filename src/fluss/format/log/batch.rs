@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 /// The size of a header of magic 0, the shortest.
 pub(crate) const HEADER_BYTES: usize = 48;
 /// The size of the base offset and the length, which open every batch.
-const PREFIX_BYTES: usize = 12;
+pub(crate) const PREFIX_BYTES: usize = 12;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Batch {
@@ -34,7 +34,7 @@ pub(crate) struct Batch {
 pub(crate) struct Witness {
     pub(crate) base: i64,
     pub(crate) committed: i64,
-    crc: u32,
+    pub(crate) crc: u32,
 }
 
 pub(crate) fn crc32c(bytes: &[u8]) -> u32 {

@@ -5,3 +5,4 @@ pub(crate) mod compression;
 pub(crate) mod ipc;
 mod nulls;
 pub(crate) mod piecewise;
+pub(crate) mod statistics;

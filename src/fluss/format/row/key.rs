@@ -7,6 +7,7 @@ use arrow::buffer::{Buffer, OffsetBuffer};
 use fluss_core::error::{Error, Result};
 use fluss_core::types::{SqlType, TypeKind};
 
+use super::aligned::header_bytes;
 use super::encode::{Column, Value, write_compacted, write_plain, write_slot};
 use super::layout::RowFormat;
 
@@ -100,8 +101,8 @@ pub(crate) fn encode_keys(
     let mut out = Vec::with_capacity(rows * columns.len() * 8);
     let mut offsets = Vec::with_capacity(rows + 1);
     offsets.push(0_i32);
-    // A Paimon row opens with a byte for its kind and a null bit per field, all zero in a key.
-    let paimon_header = (8 + columns.len()).div_ceil(64) * 8;
+    // Paimon's key is an aligned row.
+    let paimon_header = header_bytes(columns.len());
     for row in 0..rows {
         let start = out.len();
         if format == KeyFormat::Paimon {

@@ -10,6 +10,7 @@
 //! - An **array**, in both formats, is a count, null bits, a slot per element, then whatever does
 //!   not fit a slot, padded to 8 bytes. A **map** is the size of its key array, then two arrays.
 
+mod aligned;
 mod decode;
 mod encode;
 mod key;
@@ -19,6 +20,7 @@ mod staged;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use self::aligned::aligned_row;
 pub(crate) use self::decode::RowDecoder;
 pub(crate) use self::encode::RowEncoder;
 pub(crate) use self::key::{KeyFormat, encode_keys};

@@ -6,8 +6,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{BooleanArray, BooleanBufferBuilder};
+use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder};
 use arrow::buffer::BooleanBuffer;
+use arrow::compute::FilterBuilder;
 use arrow::datatypes::DataType;
 use fluss_core::error::{Error, ErrorKind, Result};
 use fluss_core::source::{Counter, Permit, SplitId};
@@ -16,6 +17,7 @@ use super::base::ServerScan;
 use super::fetchers::Fetchers;
 use super::tail;
 use super::tail::{Changed, Reduction, SortedKeys};
+use crate::format::log::batch::Witness;
 use crate::format::row::KeyFormat;
 use crate::format::sst::{Key, SnapshotEntries};
 use crate::meta::{Bucket, OffsetKind, TableInfo};
@@ -26,9 +28,8 @@ use crate::read::values::{Columns, Values, sorted};
 /// Some current rows.
 pub(crate) enum Part {
     Base(Columns),
-    /// A run of the tail, and a bit for each offset of the tail that marks a current row. Without
-    /// bits, every record is a current row.
-    Tail(Run, Option<BooleanBuffer>),
+    /// A run of the tail, of which only some records may be current rows.
+    Tail(Run),
 }
 
 pub(crate) struct CurrentRows {
@@ -38,8 +39,11 @@ pub(crate) struct CurrentRows {
     base: Base,
     values: Values,
     hidden: Hidden,
+    /// A bit for each offset of the tail that marks a current row. Without bits, every record is one.
     live: Option<BooleanBuffer>,
     tail: LogStream,
+    /// The last batch of the tail that has been read.
+    pub(crate) witness: Option<Witness>,
     permit: Permit,
 }
 
@@ -91,6 +95,7 @@ impl CurrentRows {
             ),
             tail: tail::stream(fetcher, id, merge),
             fetchers: Arc::clone(fetchers),
+            witness: None,
             hidden,
             live,
             merge,
@@ -99,17 +104,32 @@ impl CurrentRows {
         })
     }
 
-    /// Whether these rows can be read again in the same order.
-    pub(crate) fn is_repeatable(&self) -> bool {
-        !matches!(self.base, Base::Server(_))
-    }
-
     pub(crate) async fn next(&mut self) -> Result<Option<Part>> {
         self.permit.touch();
         if let Some(rows) = self.next_of_base().await? {
             return Ok(Some(Part::Base(rows)));
         }
-        Ok(self.tail.next(|_| true).await?.map(|run| Part::Tail(run, self.live.clone())))
+        let run = self.tail.next(|_| true).await?;
+        self.witness = run.as_ref().and_then(Run::witness).or(self.witness);
+        Ok(run.map(Part::Tail))
+    }
+
+    /// Calls `read` with the number of current rows in `part`, and a way to decode their columns.
+    pub(crate) fn decode<T>(
+        &self,
+        part: &Part,
+        read: impl FnOnce(usize, &dyn Fn(usize) -> Result<ArrayRef>) -> Result<T>,
+    ) -> Result<T> {
+        let records = match part {
+            Part::Base(columns) => return read(columns.rows, &|index| columns.get(index)),
+            Part::Tail(run) => run.records(&self.fetchers.columns)?,
+        };
+        let Some(live) = &self.live else {
+            return read(records.rows, &|index| records.column(index));
+        };
+        let live = live_records(live, self.merge.log_from, &records.offsets());
+        let live = FilterBuilder::new(&live).optimize().build();
+        read(live.count(), &|index| Ok(live.filter(&records.column(index)?)?))
     }
 
     async fn next_of_base(&mut self) -> Result<Option<Columns>> {
@@ -244,7 +264,7 @@ impl Hidden {
 }
 
 /// The bits of `live` for the records at `offsets`.
-pub(crate) fn live_records(live: &BooleanBuffer, log_from: i64, offsets: &[i64]) -> BooleanArray {
+fn live_records(live: &BooleanBuffer, log_from: i64, offsets: &[i64]) -> BooleanArray {
     let bit = |row: usize| {
         Some((offsets[row] - log_from) as usize).is_some_and(|at| at < live.len() && live.value(at))
     };

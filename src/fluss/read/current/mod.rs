@@ -7,5 +7,5 @@ mod sieve;
 mod tail;
 
 pub(super) use self::fetchers::Fetchers;
-pub(super) use self::merge::{CurrentRows, Part, live_records};
+pub(super) use self::merge::CurrentRows;
 pub(super) use self::tail::{Changed, Reduction};

@@ -1,6 +1,6 @@
 //! A Bloom filter of keys that works a column at a time.
 //!
-//! Most rows of a lake have no change in the tail. This rules them out several times as fast as
+//! Most rows of a lake or of the cache have no change in the tail. This rules them out several times as fast as
 //! encoding each key and looking it up.
 
 use std::hash::BuildHasher;
@@ -19,7 +19,9 @@ pub(crate) struct Sieve {
 impl Sieve {
     /// A filter for the keys of so many records, in no more than `bytes`.
     pub(crate) fn new(records: u64, bytes: usize) -> Self {
-        let words = usize::try_from(records / 8).unwrap_or(usize::MAX).min(bytes / 8).max(1);
+        // A short tail gets a word for each record, as long as that fits the CPU's nearest cache.
+        let words = (records / 8).max(records.min(4096));
+        let words = usize::try_from(words).unwrap_or(usize::MAX).min(bytes / 8).max(1);
         Self { hasher: DefaultHashBuilder::default(), words: vec![0; words] }
     }
 

@@ -148,16 +148,18 @@ impl Changed {
         only: Option<&BooleanBuffer>,
     ) -> Result<BooleanBuffer> {
         let len = key.first().map_or(0, |column| column.len());
-        let mut rows: Vec<u32> =
-            only.map_or_else(|| (0..len as u32).collect(), |only| only.set_indices_u32().collect());
         let take = |rows: &[u32]| {
             arrow::compute::take_arrays(key, &UInt32Array::from(rows.to_vec()), None)
         };
-        if let Some(sieve) = &self.sieve {
-            let passed =
-                if only.is_some() { sieve.may_have(&take(&rows)?) } else { sieve.may_have(key) };
-            rows = passed.set_indices().map(|at| rows[at]).collect();
-        }
+        let rows: Vec<u32> = match (&self.sieve, only) {
+            (None, None) => (0..len as u32).collect(),
+            (None, Some(only)) => only.set_indices_u32().collect(),
+            (Some(sieve), None) => sieve.may_have(key).set_indices_u32().collect(),
+            (Some(sieve), Some(only)) => {
+                let rows: Vec<_> = only.set_indices_u32().collect();
+                sieve.may_have(&take(&rows)?).set_indices().map(|at| rows[at]).collect()
+            }
+        };
         let keys = table.encode_key(KeyFormat::Compacted, &table.stored_key(), &take(&rows)?)?;
         // With the hashes at hand, the CPU waits for several entries at once.
         let hashes: Vec<_> =

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int32Array, Int64Array, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Int32Array, Int64Array, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Field, FieldRef, Int32Type, Int64Type, TimeUnit};
 use fluss_core::error::{Error, Result};
@@ -14,13 +14,14 @@ use futures::stream::BoxStream;
 
 use super::beyond::contents;
 use super::hidden::Hidden;
-use crate::cache::{Key, Sequence};
+use crate::cache::Draft;
 use crate::meta::TableInfo;
 use crate::read::assemble::{Behind, Input};
+use crate::read::cached::{Keeping, Recalled};
 use crate::read::current::Fetchers;
 use crate::read::layout::{Meta, Origin, Shape};
 use crate::read::position::{BucketPosition, LakeBase};
-use crate::read::reader::{Chunk, FlussReader, Recalled};
+use crate::read::reader::{Chunk, FlussReader};
 
 const BUCKET: Origin = Origin::Meta(Meta::Bucket);
 const OFFSET: Origin = Origin::Meta(Meta::Offset);
@@ -30,9 +31,8 @@ pub(in crate::read) struct LakePhase {
     /// The columns that are read.
     read: Vec<Origin>,
     hidden: Hidden,
-    /// The cache's keys for the rows, and for those that are hidden.
-    key: Option<Key>,
-    hidden_key: Option<Key>,
+    /// Where the rows are cached, if they are cached as they lie in the lake.
+    keeping: Option<Keeping>,
     /// The lake's rows, once the cache has no more.
     rows: Option<BoxStream<'static, Result<Rows>>>,
     /// How many rows must still come, if they stand for a range of offsets.
@@ -106,13 +106,15 @@ impl LakeShare {
 }
 
 impl LakePhase {
+    /// With `has_draft`, all columns of `fetchers` are read.
     pub(in crate::read) async fn open(
         reader: &FlussReader,
         fetchers: Arc<Fetchers>,
         id: &Arc<SplitId>,
         base: LakeBase,
+        has_draft: bool,
     ) -> Result<Self> {
-        let LakeBase { snapshot, of, since, log_from, log_to, done } = base;
+        let LakeBase { snapshot, of, since, log_from, done, .. } = base;
         let table = Arc::clone(&fetchers.values.schemas.table);
         let listing = fetchers.values.client.lake(&table)?.listing(snapshot).await?;
         let contents = contents(&listing, id).filter(|_| (0..of).contains(&id.bucket)).cloned();
@@ -135,37 +137,28 @@ impl LakePhase {
         read.retain(|origin| share.field(*origin).is_some());
         let is_plain =
             since.is_none() && read.iter().all(|origin| matches!(origin, Origin::Table(_)));
-        let key = reader.cache_key(&fetchers, id, Sequence::Lake { snapshot, of }).await;
-        let (mut hidden, mut hidden_key) = (Hidden::none(), None);
+        let keeping = Keeping::of_lake(reader, id, snapshot, of)
+            .filter(|_| is_plain && !has_draft && base.tail().is_none());
+        let mut hidden = Hidden::none();
         if let Some(tail) = base.tail() {
-            let sequence = Sequence::Hidden { snapshot, of, log: (log_from, log_to) };
-            hidden_key = reader.cache_key(&fetchers, id, sequence).await;
-            let known = reader.cache.as_ref().zip(hidden_key);
-            hidden = match known.and_then(|(cache, key)| Hidden::recall(cache, key)) {
-                Some(known) => known,
-                None => {
-                    let keys = || share.read(reader, &share.key(), done, share.predicate(reader));
-                    Hidden::find(&fetchers, id, tail, keys).await?
-                }
-            };
+            // A draft needs to know of every row whether it is hidden.
+            let filter = || share.predicate(reader).filter(|_| !has_draft);
+            let keys = || share.read(reader, &share.key(), done, filter());
+            hidden = Hidden::find(&fetchers, id, tail, keys).await?;
         }
         let mut also = if hidden.needs_keys() { share.key() } else { Vec::new() };
         also.extend(since.into_iter().flat_map(|_| [BUCKET, OFFSET]));
-        also.retain(|origin| !read.contains(origin));
-        read.extend(also);
+        also.extend(fetchers.columns.iter().map(|column| Origin::Table(*column)));
+        for origin in also {
+            if !read.contains(&origin) {
+                read.push(origin);
+            }
+        }
         if since.is_some() && !share.has_places {
             return Err(Error::corrupt("the lake records no offsets to go on from"));
         }
         let expected = since.filter(|_| done == 0).map(|since| log_from - since);
-        Ok(Self {
-            share,
-            read,
-            hidden,
-            key: key.filter(|_| is_plain),
-            hidden_key,
-            rows: None,
-            expected,
-        })
+        Ok(Self { share, read, hidden, keeping, rows: None, expected })
     }
 
     /// Which of the tail's records are current rows, if that was worked out.
@@ -173,20 +166,22 @@ impl LakePhase {
         self.hidden.live.take()
     }
 
-    /// The next rows after `at`. The last chunk is empty, and its position is after the lake.
+    /// The next rows after `at`, which also go to `draft` while it has room and no row is left out.
+    /// The last chunk is empty, and its position is after the lake.
     pub(in crate::read) async fn next(
         &mut self,
         reader: &FlussReader,
         id: &SplitId,
         at: LakeBase,
+        draft: &mut Option<Draft>,
     ) -> Result<Chunk> {
         let chunk = |batch, done| Chunk {
             batch,
             position: BucketPosition::Lake(LakeBase { done, ..at }),
             lag: 0,
         };
-        if self.rows.is_none() {
-            match self.recall(reader, id, at.done as i64)? {
+        if let (None, Some(keeping)) = (&self.rows, &self.keeping) {
+            match keeping.recall(reader, id, at.done as i64, i64::MAX)? {
                 Recalled::Batch(batch, done) => return Ok(chunk(batch, done as u64)),
                 Recalled::End => return self.finish(reader, at, at.done),
                 Recalled::Unknown => {}
@@ -201,33 +196,11 @@ impl LakePhase {
         });
         let rows =
             rows.try_next().await?.ok_or_else(|| Error::other("the lake's rows broke off"))?;
+        draft.take_if(|_| rows.first != at.done);
         if rows.len == 0 {
             return self.finish(reader, at, rows.first);
         }
-        Ok(chunk(self.assemble(reader, id, at, &rows)?, rows.first + rows.len as u64))
-    }
-
-    fn recall(&mut self, reader: &FlussReader, id: &SplitId, at: i64) -> Result<Recalled> {
-        let Some((cache, key)) = reader.cache.as_ref().zip(self.key) else {
-            return Ok(Recalled::Unknown);
-        };
-        let table = &self.share.table;
-        let columns = if self.hidden.needs_keys() { table.stored_key() } else { Vec::new() };
-        let keys: Option<Vec<_>> =
-            cache.get(key, &columns, at).0.into_iter().map(|p| p?.values).collect();
-        // Without keys, the cache can still tell that no row is left.
-        let known = keys
-            .as_ref()
-            .map_or(0, |keys| keys.iter().map(|k| k.len()).min().unwrap_or(usize::MAX));
-        if known == 0 {
-            let is_at_end = cache.get(key, &reader.columns, at).1 == Some(at);
-            return Ok(if is_at_end { Recalled::End } else { Recalled::Unknown });
-        }
-        let limit = at.saturating_add_unsigned(known as u64);
-        reader.recall_some(id, key, at..limit, |rows| {
-            let keys: Vec<_> = keys.iter().flatten().map(|values| values.slice(0, rows)).collect();
-            self.hidden.keep(table, at as u64..at as u64 + rows as u64, &keys, None)
-        })
+        Ok(chunk(self.assemble(reader, id, at, &rows, draft)?, rows.first + rows.len as u64))
     }
 
     fn assemble(
@@ -236,6 +209,7 @@ impl LakePhase {
         id: &SplitId,
         at: LakeBase,
         rows: &Rows,
+        draft: &mut Option<Draft>,
     ) -> Result<RecordBatch> {
         let column = |origin: Origin| {
             let values = self.read.iter().zip(&rows.columns).find(|(read, _)| **read == origin);
@@ -245,15 +219,14 @@ impl LakePhase {
         let (table, numbers) = (&self.share.table, rows.first..rows.first + rows.len as u64);
         let key = if self.hidden.needs_keys() { table.stored_key() } else { Vec::new() };
         let keys = key.iter().map(|&c| column(Origin::Table(c))).collect::<Result<Vec<_>>>()?;
-        // With the keys, the cached rows serve a later scan whose tail has grown.
-        if let Some((cache, cached)) = reader.cache.as_ref().zip(self.key) {
-            for (index, values) in
-                key.iter().zip(&keys).filter(|(c, _)| !reader.columns.contains(c))
-            {
-                cache.put(cached, *index, numbers.start as i64..numbers.end as i64, values, false);
-            }
-        }
         let mut wanted = None;
+        if let Some(kept) = draft.take() {
+            let arrays = kept.columns().iter().map(|index| column(Origin::Table(*index)));
+            let arrays = arrays.collect::<Result<Vec<_>>>()?;
+            let live = self.hidden.keep(table, numbers.clone(), &keys, None)?;
+            *draft = kept.with(&arrays, live.as_ref().map(|live| live.values().clone()));
+            wanted = Some(live);
+        }
         if let Some(since) = at.since {
             let (buckets, offsets) = (column(BUCKET)?, column(OFFSET)?);
             let rows = in_range(
@@ -263,20 +236,24 @@ impl LakePhase {
                 since..at.log_from,
             );
             self.expected.iter_mut().for_each(|expected| *expected -= rows.true_count() as i64);
-            wanted = Some(rows);
+            wanted = Some(Some(rows));
         }
         let keep = &mut |matches: Option<&BooleanBuffer>| match &wanted {
-            Some(wanted) => Ok(Some(wanted.clone())),
+            Some(wanted) => Ok(wanted.clone()),
             None => self.hidden.keep(table, numbers.clone(), &keys, matches),
         };
         let place = |meta| column(Origin::Meta(meta));
         let input = Input {
             id,
             rows: rows.len,
-            column: &|index| column(Origin::Table(index)),
+            column: &|index| {
+                let values = column(Origin::Table(index))?;
+                self.keeping.iter().for_each(|k| k.put(reader, index, rows.first as i64, &values));
+                Ok(values)
+            },
             behind: if self.share.has_places { Behind::Places(&place) } else { Behind::Nothing },
         };
-        reader.assemble(input, keep, self.key.map(|key| (key, rows.first as i64)))
+        reader.assemble(&input, keep)
     }
 
     fn finish(&mut self, reader: &FlussReader, at: LakeBase, total: u64) -> Result<Chunk> {
@@ -286,10 +263,7 @@ impl LakePhase {
                 at.snapshot, at.log_from
             )));
         }
-        if let Some(cache) = &reader.cache {
-            self.key.iter().for_each(|key| cache.finish(*key, &reader.columns, total as i64));
-            self.hidden_key.iter().for_each(|key| self.hidden.remember(cache, *key, total));
-        }
+        self.keeping.iter().for_each(|keeping| keeping.finish(reader, total as i64));
         let position = at.tail().map_or(BucketPosition::Offset(at.log_to), BucketPosition::Current);
         Ok(Chunk { batch: reader.scan.empty_batch(), position, lag: 0 })
     }

@@ -117,12 +117,15 @@ impl Fetcher {
         &self.schemas.table
     }
 
+    /// About how many bytes `offsets` offsets take.
+    pub(super) fn expected_bytes(&self, offsets: u64) -> usize {
+        let offsets = usize::try_from(offsets).unwrap_or(usize::MAX);
+        offsets.saturating_mul(self.density.load(Ordering::Relaxed))
+    }
+
     /// How many bytes to ask for, to get `offsets` offsets.
     pub(super) fn size_for(&self, offsets: u64) -> usize {
-        let expected = usize::try_from(offsets)
-            .unwrap_or(usize::MAX)
-            .saturating_mul(self.density.load(Ordering::Relaxed));
-        expected.saturating_mul(2).max(MIN_FETCH).min(self.max_fetch)
+        self.expected_bytes(offsets).saturating_mul(2).max(MIN_FETCH).min(self.max_fetch)
     }
 
     pub(super) fn observe(&self, bytes: usize, offsets: usize) {

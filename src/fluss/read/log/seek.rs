@@ -165,9 +165,9 @@ impl Client {
         };
         let mut batches = batch::split(&mut answer.records.unwrap_or_default())?;
         if let Some(remote) = answer.remote {
-            let mut segments = Segments::new(remote);
+            let mut segments = Segments::new(self.storage(), remote, offset);
             while batches.last().is_none_or(|batch| batch.end <= offset) {
-                match segments.read(self.storage(), offset, LOOK_BYTES).await? {
+                match segments.read(offset, LOOK_BYTES, None).await? {
                     Some(piece) => batches = piece.batches,
                     None => break,
                 }

@@ -1,22 +1,55 @@
-//! Log segments that have been tiered to remote storage.
+//! Log segments that have been tiered to remote storage, read in ranges of which several are in
+//! flight at once.
+//!
+//! A range holds whole batches with all their columns, because one checksum covers them all. Only
+//! the columns that a scan asks for are unpacked.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use bytes::{Bytes, BytesMut};
 use fluss_core::error::{Error, Result};
-use fluss_core::storage::{RemoteFile, Storage};
+use fluss_core::runtime;
+use fluss_core::runtime::Task;
+use fluss_core::source::{Budget, Permit};
+use fluss_core::storage::Storage;
 
 use crate::format::log::batch;
-use crate::format::log::batch::Batch;
+use crate::format::log::batch::{Batch, PREFIX_BYTES};
 use crate::wire::messages::{RemoteLog, RemoteSegment};
 
-/// The segments that a server named in place of records, read one after the other.
+/// How many ranges of one bucket may be in flight.
+const IN_FLIGHT: usize = 8;
+
+/// The segments that a server named in place of records.
 pub(super) struct Segments {
+    storage: Storage,
     directory: String,
+    /// The segments that have bytes which are not asked for yet.
     queue: VecDeque<RemoteSegment>,
-    file: Option<RemoteFile>,
-    /// Where reading goes on in the first segment of `queue`.
+    /// The first of those bytes in the first segment of `queue`.
     next_byte: u64,
+    in_flight: VecDeque<Asked>,
+    /// The beginning of a batch that goes on in the next range.
+    partial: BytesMut,
+}
+
+/// A range that is being read.
+struct Asked {
+    file: Arc<str>,
+    start_offset: i64,
+    bytes: usize,
+    /// How many bytes the segment has after it.
+    left: u64,
+    data: Task<Bytes>,
+    _permit: Option<Permit>,
+}
+
+/// How much more a reader will want than one read gives.
+pub(super) struct Ahead<'a> {
+    pub(super) budget: &'a Arc<Budget>,
+    pub(super) bytes: usize,
+    pub(super) end_offset: i64,
 }
 
 /// The batches that one read of a segment gave, and the bytes that it took.
@@ -26,46 +59,149 @@ pub(super) struct SegmentRead {
     pub(super) bytes: usize,
 }
 
+fn cut_short(file: &str) -> Error {
+    Error::corrupt(format!("{file}: the segment is cut short"))
+}
+
 impl Segments {
-    pub(super) fn new(log: RemoteLog) -> Self {
-        let next_byte = log.first_position.and_then(|at| u64::try_from(at).ok()).unwrap_or(0);
-        Self { directory: log.directory, queue: log.segments.into(), file: None, next_byte }
+    /// The segments of `log`, from about `offset` on.
+    pub(super) fn new(storage: &Storage, log: RemoteLog, offset: i64) -> Self {
+        let mut next_byte = log.first_position.and_then(|at| u64::try_from(at).ok()).unwrap_or(0);
+        let mut queue = VecDeque::from(log.segments);
+        while queue.pop_front_if(|segment| segment.end_offset <= offset).is_some() {
+            next_byte = 0;
+        }
+        Self {
+            storage: storage.clone(),
+            directory: log.directory,
+            queue,
+            next_byte,
+            in_flight: VecDeque::new(),
+            partial: BytesMut::new(),
+        }
+    }
+
+    /// The length of the next range, if that is to have at most `size` bytes.
+    fn next_size(&self, size: usize) -> Option<usize> {
+        let length = u64::try_from(self.queue.front()?.size).unwrap_or(0);
+        Some(length.saturating_sub(self.next_byte).min(size as u64) as usize)
+    }
+
+    /// Starts to read the next range, of at most `size` bytes.
+    fn ask(&mut self, size: usize, permit: Option<Permit>) {
+        let (Some(bytes), Some(segment)) = (self.next_size(size), self.queue.front()) else {
+            return;
+        };
+        let RemoteSegment { ref id, start_offset, size, .. } = *segment;
+        let file: Arc<str> = format!("{}/{id}/{start_offset:020}.log", self.directory).into();
+        let (length, range) =
+            (u64::try_from(size).unwrap_or(0), self.next_byte..self.next_byte + bytes as u64);
+        let left = length.saturating_sub(range.end);
+        self.next_byte = range.end;
+        if left == 0 {
+            self.queue.pop_front();
+            self.next_byte = 0;
+        }
+        let (storage, path) = (self.storage.clone(), Arc::clone(&file));
+        let data = runtime::spawn(async move {
+            let file = storage.open_sized(&path, length).await?;
+            match range.is_empty() || range.end > file.len() {
+                true => Err(cut_short(&path)),
+                false => file.read(range).await,
+            }
+        });
+        self.in_flight.push_back(Asked { file, start_offset, bytes, left, data, _permit: permit });
+    }
+
+    fn ask_ahead(&mut self, size: usize, ahead: &Ahead<'_>) {
+        while self.in_flight.len() < IN_FLIGHT
+            && self.in_flight.iter().map(|asked| asked.bytes).sum::<usize>() < ahead.bytes
+            && self.queue.front().is_some_and(|segment| segment.start_offset < ahead.end_offset)
+            && let Some(permit) = self.next_size(size).and_then(|n| ahead.budget.try_spare(n))
+        {
+            self.ask(size, Some(permit));
+        }
     }
 
     /// The next whole batches, about `size` bytes of them, or `None` if no segment holds `offset`.
     pub(super) async fn read(
         &mut self,
-        storage: &Storage,
         offset: i64,
         size: usize,
+        ahead: Option<Ahead<'_>>,
     ) -> Result<Option<SegmentRead>> {
-        while self.queue.pop_front_if(|segment| segment.end_offset <= offset).is_some() {
-            (self.file, self.next_byte) = (None, 0);
+        let mut bytes = 0;
+        loop {
+            if self.in_flight.is_empty() {
+                self.ask(size.max(self.missing()), None);
+            }
+            ahead.iter().for_each(|ahead| self.ask_ahead(size, ahead));
+            let Some(asked) = self.in_flight.pop_front().filter(|a| a.start_offset <= offset)
+            else {
+                return Ok(None);
+            };
+            bytes += asked.bytes;
+            let batches = self.split(asked.data.await?).map_err(|e| e.context(&asked.file))?;
+            if !self.partial.is_empty() && self.missing() as u64 > asked.left {
+                return Err(cut_short(&asked.file));
+            }
+            if !batches.is_empty() {
+                return Ok(Some(SegmentRead { batches, file: asked.file, bytes }));
+            }
         }
-        let Some(segment) = self.queue.front().filter(|segment| segment.start_offset <= offset)
-        else {
-            return Ok(None);
-        };
-        let path = format!("{}/{}/{:020}.log", self.directory, segment.id, segment.start_offset);
-        let file = match &mut self.file {
-            Some(file) => file,
-            slot => slot.insert(storage.open(&path).await?),
-        };
-        let cut =
-            || Error::corrupt(format!("{path}: the segment is cut short before offset {offset}"));
-        let left =
-            file.len().checked_sub(self.next_byte).filter(|left| *left > 0).ok_or_else(cut)?;
-        let mut data = file.read(self.next_byte..self.next_byte + left.min(size as u64)).await?;
-        let mut bytes = data.len();
-        let first =
-            batch::announced_size(&data).filter(|first| *first as u64 <= left).ok_or_else(cut)?;
-        if first > data.len() {
-            data = file.read(self.next_byte..self.next_byte + first as u64).await?;
-            bytes += first;
+    }
+
+    /// How many bytes the partial batch is known to lack.
+    fn missing(&self) -> usize {
+        batch::announced_size(&self.partial).unwrap_or(PREFIX_BYTES) - self.partial.len()
+    }
+
+    /// The batches that end in `data`.
+    fn split(&mut self, mut data: Bytes) -> Result<Vec<Batch>> {
+        let mut batches = Vec::new();
+        while !self.partial.is_empty() && !data.is_empty() {
+            self.partial.extend_from_slice(&data.split_to(self.missing().min(data.len())));
+            if self.missing() == 0 {
+                batches = batch::split(&mut std::mem::take(&mut self.partial).freeze())?;
+            }
         }
-        let read = data.len();
-        let batches = batch::split(&mut data).map_err(|e| e.context(&path))?;
-        self.next_byte += (read - data.len()) as u64;
-        Ok(Some(SegmentRead { batches, file: path.into(), bytes }))
+        batches.extend(batch::split(&mut data)?);
+        self.partial.extend_from_slice(&data);
+        Ok(batches)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fluss_core::source::Unlimited;
+
+    use super::*;
+    use crate::format::log::batch::tests::{body, sealed};
+
+    #[tokio::test]
+    async fn batches_are_whole_wherever_the_ranges_cut_them() {
+        let dir = tempfile::tempdir().unwrap();
+        let batch = |rows: u8| sealed(0, &body(0, true, b"", &vec![rows; usize::from(rows)]));
+        let files = [[batch(1), batch(90), batch(3)].concat(), [batch(4), batch(50)].concat()];
+        let mut segments = Vec::new();
+        for (id, bytes) in files.iter().enumerate() {
+            std::fs::create_dir(dir.path().join(id.to_string())).unwrap();
+            std::fs::write(dir.path().join(format!("{id}/{:020}.log", 0)), bytes).unwrap();
+            let (id, size) = (id.to_string(), bytes.len() as i32);
+            segments.push(RemoteSegment { id, start_offset: 0, end_offset: 9, size });
+        }
+        let directory = dir.path().display().to_string();
+        let log = RemoteLog { directory, segments, first_position: None };
+        for (size, budget) in (1..70).chain([500]).flat_map(|size| [(size, 0), (size, 1000)]) {
+            let budget = &Budget::new(budget, &Unlimited);
+            let ahead = || Some(Ahead { budget, bytes: usize::MAX, end_offset: 9 });
+            let (mut segments, mut found) =
+                (Segments::new(&Storage::local(), log.clone(), 0), vec![]);
+            while let Some(read) = segments.read(0, size, ahead()).await.unwrap() {
+                read.batches.iter().for_each(|batch| batch.verify().unwrap());
+                found.extend(read.batches.iter().map(|batch| batch.records.len()));
+            }
+            assert_eq!(found, [1, 90, 3, 4, 50], "{size}");
+        }
     }
 }

@@ -12,7 +12,7 @@ use fluss_core::source::{Counter, DRAINED_AND_DROPPED, Permit, SplitId};
 use super::fetcher::{Fetcher, Want};
 use super::oversized::too_large;
 use super::records::Run;
-use super::segments::Segments;
+use super::segments::{Ahead, Segments};
 use crate::format::log::batch;
 use crate::format::log::batch::{Batch, Witness};
 use crate::meta::Bucket;
@@ -20,6 +20,8 @@ use crate::read::position::{BucketEnd, BucketPosition};
 
 /// How many offsets are asked for where the log's end is not known.
 const UNKNOWN_OFFSETS: u64 = 4096;
+/// The most that one read of a tiered segment takes. Several such reads are quicker than a large one.
+const RANGE_BYTES: usize = 2 << 20;
 const BUSY_WAIT: Duration = Duration::from_millis(5);
 const IDLE_WAIT: Duration = Duration::from_millis(50);
 /// For how long after its last rows a bucket counts as busy.
@@ -171,7 +173,11 @@ impl Pump {
         let size = self.next_size();
         let max_bytes = size.unwrap_or_else(|| self.fetcher.size_for(UNKNOWN_OFFSETS));
         if let Some(segments) = &mut self.segments {
-            let piece = segments.read(self.fetcher.client.storage(), offset, max_bytes).await;
+            let end_offset = self.watermark.min(self.end.offset().unwrap_or(i64::MAX));
+            let offsets = u64::try_from(end_offset - offset).unwrap_or(0).min(self.wanted);
+            let (budget, bytes) = (&self.fetcher.budget, self.fetcher.expected_bytes(offsets));
+            let ahead = Some(Ahead { budget, bytes, end_offset });
+            let piece = segments.read(offset, max_bytes.min(RANGE_BYTES), ahead).await;
             let Ok(Some(piece)) = piece else {
                 self.segments = None;
                 return piece.map(|_| None);
@@ -211,7 +217,7 @@ impl Pump {
             if !remote.segments.iter().any(|s| s.start_offset <= offset && offset < s.end_offset) {
                 return Err(Error::unavailable(format!("no tiered segment holds offset {offset}")));
             }
-            self.segments = Some(Segments::new(remote));
+            self.segments = Some(Segments::new(self.fetcher.client.storage(), remote, offset));
             return Ok(None);
         }
         let mut batches = batch::split(&mut answer.records.unwrap_or_default())?;
