@@ -12,6 +12,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_RESPONSE: u64 = 16 << 20;
 const API_VERSIONS: i16 = 1000;
 const LIST_DATABASES: i16 = 1003;
+const DATABASE_EXISTS: i16 = 1004;
 const GET_METADATA: i16 = 1012;
 
 #[derive(Clone, PartialEq, Message)]
@@ -38,8 +39,11 @@ pub(crate) fn knows(port: u16, tablets: &[u32]) -> io::Result<bool> {
     let known = Metadata::decode(call(&mut stream, GET_METADATA, &[])?.as_slice())
         .map_err(io::Error::other)?
         .tablet_servers;
-    Ok(tablets.iter().all(|id| known.iter().any(|node| u32::try_from(node.id) == Ok(*id)))
-        && !call(&mut stream, LIST_DATABASES, &[])?.is_empty())
+    // With an authorizer, the list is empty for a client that has not logged in.
+    let has_database = !call(&mut stream, LIST_DATABASES, &[])?.is_empty()
+        || call(&mut stream, DATABASE_EXISTS, b"\x0a\x05fluss")? == b"\x08\x01";
+    let is_known = |id: &u32| known.iter().any(|node| u32::try_from(node.id) == Ok(*id));
+    Ok(has_database && tablets.iter().all(is_known))
 }
 
 /// Deletes the registrations of dead servers from the ZooKeeper at `port`.

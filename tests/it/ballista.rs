@@ -153,7 +153,7 @@ async fn cluster_answers_as_one_process_does() {
         assert!(remote.explain(sql).await.contains("FlussRemoteExec"), "{sql}");
         assert_eq!(remote.rows(sql).await, db.rows(sql).await, "{sql}");
     }
-    let (few, events) = ("(SELECT * FROM users WHERE k > 40) u", "events e");
+    let (few, events) = ("(SELECT k + 1 AS k FROM users WHERE k > 40) u", "events e");
     for (from, is_broadcast) in [
         (format!("{events} JOIN {few} ON e.k = u.k"), true),
         (format!("{events} LEFT JOIN {few} ON e.k = u.k"), true),

@@ -29,6 +29,7 @@ macro_rules! messages {
 messages! {
     Failure { code: i32 = (int32, tag = "1"), }
     TableInfo { json: String = (string, tag = "3"), }
+    TableMetadata { json: String = (string, tag = "4"), }
     Partitions { all: Vec<Vec<u8>> = (bytes = "vec", repeated, tag = "1"), }
     Metadata {
         coordinator: Vec<Vec<u8>> = (bytes = "vec", repeated, tag = "1"),
@@ -182,7 +183,18 @@ async fn statistics_of_a_batch_are_those_that_the_official_client_writes() {
     let batches = Arc::new(Mutex::new(Vec::new()));
     let seen = Arc::clone(&batches);
     fluss.rewrite(move |answer| {
-        alter(answer, |table| table["properties"]["table.statistics.columns"] = json!("*"));
+        let ask = |table: &mut Value| table["properties"]["table.statistics.columns"] = json!("*");
+        alter(answer, ask);
+        // The other client takes a table's definition from here.
+        if answer.key == api::METADATA && !answer.failed {
+            let mut metadata = Metadata::decode(&answer.body[..]).unwrap();
+            for table in &mut metadata.tables {
+                let mut json = TableMetadata::decode(&table[..]).unwrap().json.parse().unwrap();
+                ask(&mut json);
+                table.extend(TableMetadata { json: json.to_string() }.encode_to_vec());
+            }
+            answer.body = metadata.encode_to_vec();
+        }
         if answer.key == PRODUCE {
             seen.lock()
                 .push(Produce::decode(&answer.request[..]).unwrap().buckets.remove(0).records);

@@ -18,7 +18,8 @@ use crate::meta::Bucket;
 pub(crate) struct ImageKey {
     pub(crate) created: i64,
     pub(crate) bucket: Bucket,
-    /// The snapshot that the rows came from, if rows can expire: the log does not show that.
+    /// The snapshot that the rows came from, if they depend on more than the log: where rows can expire,
+    /// or a lake has rows of an earlier partition of the same name.
     pub(crate) snapshot: Option<i64>,
 }
 

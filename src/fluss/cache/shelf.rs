@@ -78,13 +78,13 @@ impl Shelf {
         Some(self.state.lock().at(column, at)?.end())
     }
 
-    /// That piece and its first offset. A piece that cannot be read is forgotten.
+    /// That piece and its first offset. If it cannot be read, the rest of its pack is given up too.
     pub(crate) fn read(&self, column: usize, at: i64) -> Option<(i64, ArrayRef)> {
         let mut state = self.state.lock();
         let frame = state.at(column, at)?;
         let values = state.packs.read_once(&frame).inspect_err(|error| log::debug!("{error}"));
         if values.is_err() {
-            state.frames.remove(&(frame.column, frame.first));
+            state.frames.retain(|_, other| other.pack != frame.pack || other.end() <= at);
         }
         Some((frame.first, values.ok()?))
     }

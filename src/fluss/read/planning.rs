@@ -29,11 +29,14 @@ pub(super) struct Planning {
     pub(super) rows: RowCount,
     /// Whether some of the rows are in a lake and not in Fluss.
     pub(super) needs_lake: bool,
+    /// Whether the lake has rows of an earlier partition with the name of a present one.
+    pub(super) has_renewed: bool,
 }
 
 impl Default for Planning {
     fn default() -> Self {
-        Self { splits: Vec::new(), pruned: Vec::new(), rows: RowCount::Exact(0), needs_lake: false }
+        let (splits, pruned) = Default::default();
+        Self { splits, pruned, rows: RowCount::Exact(0), needs_lake: false, has_renewed: false }
     }
 }
 

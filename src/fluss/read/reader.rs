@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::array::RecordBatch;
 use fluss_core::error::Result;
-use fluss_core::source::{self, Budget, Keep, Plan, ScanContext, SplitId};
+use fluss_core::source::{self, Budget, Keep, Plan, ScanContext, SplitId, Unlimited};
 use fluss_lake::Resources;
 use parking_lot::Mutex;
 
@@ -22,6 +22,9 @@ use super::values::{Schemas, sorted};
 use crate::cache::{Image, Visit};
 use crate::meta::Bucket;
 
+/// How many splits of a scan read images from the disk at once.
+const SPLITS_ON_DISK: usize = 32;
+
 /// The cache's images from before a plan's offsets were fixed, until each is taken.
 pub(super) type Images = Arc<Mutex<HashMap<Bucket, Arc<Image>>>>;
 /// By table id and columns.
@@ -35,6 +38,8 @@ pub(super) struct Planned {
     pub(super) stops_later: bool,
     /// Whether some of its rows are in a lake and not in Fluss.
     pub(super) needs_lake: bool,
+    /// Whether the lake has rows of an earlier partition with the name of a present one.
+    pub(super) has_renewed: bool,
     pub(super) images: Images,
 }
 
@@ -57,6 +62,10 @@ pub(super) struct FlussReader {
     snapshot_budget: Arc<Budget>,
     lake_resources: OnceLock<Resources>,
     pub(super) cache: Option<Visit>,
+    /// Counts the splits that may have the cache's files open.
+    pub(super) on_disk: Arc<Budget>,
+    /// Whether a bucket's rows in the lake may be more than those in Fluss.
+    pub(super) lake_adds_rows: bool,
     pub(super) lease: Option<Arc<Lease>>,
     splits: usize,
     /// How many splits are being read now.
@@ -92,6 +101,8 @@ impl FlussReader {
             images: Planned::of(plan)
                 .map(|planned| Arc::clone(&planned.images))
                 .unwrap_or_default(),
+            on_disk: Budget::new(SPLITS_ON_DISK, &Unlimited),
+            lake_adds_rows: Planned::of(plan).is_none_or(|planned| planned.has_renewed),
             budgets: Budgets { fetched: budget(), decoded: budget() },
             snapshot_budget: budget(),
             lake_resources: OnceLock::new(),

@@ -38,7 +38,7 @@ impl FlussSource {
         let ids = self.ids(table).await?;
         let splits = self.splits(table, ids.wanted, start).await?;
         let rows = self.count(table, &splits).await;
-        Ok(Planning { splits, pruned: ids.pruned, rows, needs_lake: false })
+        Ok(Planning { splits, pruned: ids.pruned, rows, ..Planning::default() })
     }
 
     /// Whether lookups would miss rows of `plan`, because those are only in a lake.
@@ -110,13 +110,14 @@ impl FlussSource {
     }
 
     fn plan_of(&self, planning: &Planning, images: Images) -> Result<Plan> {
-        let Planning { ref splits, rows, needs_lake, .. } = *planning;
+        let Planning { ref splits, rows, needs_lake, has_renewed, .. } = *planning;
         let waits = |split: &BucketSplit| matches!(split.end, BucketEnd::Time(_));
         let planned = Planned {
             lease: Lease::take(self.client(), splits).map(Arc::new),
             stops_later: self.stop_time().is_some()
                 && (splits.is_empty() || splits.iter().any(waits)),
             needs_lake,
+            has_renewed,
             images,
         };
         let guard = Some(Arc::new(planned) as Arc<dyn Any + Send + Sync>);
@@ -173,7 +174,8 @@ impl Source for FlussSource {
 
     async fn plan(&self) -> Result<Plan> {
         let ReadSpec { start, stop, .. } = self.spec();
-        let Planning { mut splits, mut pruned, mut rows, mut needs_lake } = Planning::default();
+        let Planning { mut splits, mut pruned, mut rows, mut needs_lake, mut has_renewed } =
+            Planning::default();
         let images = Images::default();
         for table in self.tables() {
             // Taken first, so that none is ahead of the offsets.
@@ -185,6 +187,7 @@ impl Source for FlussSource {
             pruned.extend(planned.pruned);
             rows = rows.plus(planned.rows);
             needs_lake |= planned.needs_lake;
+            has_renewed |= planned.has_renewed;
         }
         let start = if let StartCursor::Offsets(offsets) = start { Some(offsets) } else { None };
         let stop = if let StopCursor::Offsets(offsets) = stop { Some(offsets) } else { None };
@@ -197,7 +200,7 @@ impl Source for FlussSource {
         let rows = if is_stream { RowCount::Unknown } else { rows };
         let read: HashSet<_> = splits.iter().map(|split| Bucket::from(&split.id)).collect();
         images.lock().retain(|bucket, _| read.contains(bucket));
-        self.plan_of(&Planning { splits, pruned, rows, needs_lake }, images)
+        self.plan_of(&Planning { splits, pruned, rows, needs_lake, has_renewed }, images)
     }
 
     async fn resume(&self, splits: Vec<Split>) -> Result<Plan> {

@@ -120,6 +120,11 @@ async fn dropped_partitions_stay_in_the_table(format: LakeFormat) {
         table.check(&db, "").await;
         table.freeze().await;
         table.check(&db, "").await;
+        if kind == Kind::Keyed {
+            // The cache has the rows of both by now. Only those that Fluss holds can be changed.
+            db.check(&format!("UPDATE {name} SET v = v WHERE p = 'a'"), &["10"]).await;
+            table.check(&db, "").await;
+        }
     };
     join_all([("log", Kind::Log), ("keyed", Kind::Keyed)].map(case)).await;
 }

@@ -47,13 +47,6 @@ fn files_of_version_1_are_read() {
     let dir = tempfile::tempdir().unwrap();
     let disk = disk(dir.path(), &[]);
     let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/cache-v1");
-    if !fixture.exists() {
-        store(&disk);
-        fs::create_dir(&fixture).unwrap();
-        for f in files(&disk) {
-            fs::copy(&f, fixture.join(f.file_name().unwrap())).unwrap();
-        }
-    } // ONCE
     for file in fs::read_dir(fixture).unwrap().map(Result::unwrap) {
         fs::copy(file.path(), disk.path(file.file_name()).unwrap()).unwrap();
     }

@@ -20,9 +20,6 @@ use crate::read::position::{BucketPosition, LakeBase, Merge};
 use crate::read::reader::{Chunk, FlussReader};
 use crate::read::values::sorted;
 
-/// What a bucket takes from the budget while it has the cache's files open, so that few are.
-const OPEN_FILES_BYTES: usize = 1 << 20;
-
 /// What the cache can do for a split.
 pub(in crate::read) enum Found {
     Rows(Box<ImagePhase>),
@@ -76,7 +73,13 @@ impl Found {
         let (Some(epoch), Ok(layout)) = (fetchers.epoch(id).await, table.value_layout()) else {
             return Ok(Self::Nothing);
         };
-        let snapshot = tail.snapshot.filter(|_| layout.rows_expire());
+        // The complement tells a lake's snapshot from a KV snapshot.
+        let snapshot = match position {
+            BucketPosition::Lake(base) => {
+                (layout.rows_expire() || reader.lake_adds_rows).then_some(!base.snapshot)
+            }
+            _ => tail.snapshot.filter(|_| layout.rows_expire()),
+        };
         let key = ImageKey { created: id.created, bucket: (&**id).into(), snapshot };
         let columns = sorted(&[&reader.columns[..], &table.stored_key()].concat());
         Search { reader, cache, fetchers, id, tail, epoch }.run(key, columns).await
@@ -105,6 +108,12 @@ impl Search<'_> {
         {
             return Ok(Found::Rows(phase));
         }
+        // After a crash, an image can be ahead of a log that was cut back, and would be kept for that.
+        for ahead in newest.iter().chain(&stored).filter(|image| !is_in_time(image)) {
+            if !self.agrees(ahead).await? {
+                cache.discard(ahead);
+            }
+        }
         // With the columns of the earlier queries too, a set of queries soon has one image for all.
         let width = self.fetchers.values.table().columns().len();
         let earlier = newest.iter().chain(&stored).flat_map(|image| image.columns.iter());
@@ -116,6 +125,15 @@ impl Search<'_> {
         let draft = Draft::new(cache, key, columns.into(), self.epoch);
         let replaced = stored.iter().filter(|image| is_in_time(image));
         Ok(Found::Wanted(Box::new(replaced.fold(draft, |draft, image| draft.replacing(image)))))
+    }
+
+    /// Whether the log is still the one that `image` was made from.
+    async fn agrees(&self, image: &Image) -> Result<bool> {
+        match image.witness {
+            _ if image.epoch == Some(self.epoch) => Ok(true),
+            Some(witness) => self.fetchers.sees(image.key.bucket, witness).await,
+            None => Ok(false),
+        }
     }
 
     /// The rows from `image`. `None` if it has proved useless, and is forgotten.
@@ -143,36 +161,32 @@ impl Search<'_> {
         if tail.log_from - image.offset > image.rows() as i64 {
             return Err(Error::other("the log since then is longer than the table"));
         }
-        if image.epoch != Some(epoch) {
-            let witness = image.witness.ok_or_else(|| Error::other("the connection has broken"))?;
-            if !fetchers.sees(image.key.bucket, witness).await? {
-                return Err(Error::other("the log does not hold their witness"));
-            }
-        } else if image.offset == tail.log_to {
-            // Nothing will be fetched that the server could refuse.
+        if !self.agrees(image).await? {
+            return Err(Error::other("the log may have been cut back"));
+        }
+        let is_behind = image.offset < tail.log_to;
+        if !is_behind && image.epoch == Some(epoch) {
+            // Nothing has been or will be fetched that the server could refuse.
             fetchers.check_read(id).await?;
             if image.has_in_memory(&reader.columns) {
-                return Ok(ImagePhase {
-                    image: Arc::clone(image),
-                    packs: None,
-                    done: 0,
-                    permit: None,
-                });
+                let image = Arc::clone(image);
+                return Ok(ImagePhase { image, packs: None, done: 0, permit: None });
             }
         }
+        let permit = if cache.has_disk() { Some(reader.on_disk.acquire(1).await?) } else { None };
         let (mut draft, mut witness) = (Draft::from(cache, image, epoch), image.witness);
-        let mut permit = None;
-        if !image.has_in_memory(&reader.columns) {
-            permit = Some(
-                fetchers.budget.acquire(OPEN_FILES_BYTES.min(fetchers.budget.limit() / 4)).await?,
-            );
-            let columns = reader.columns.clone();
-            draft = runtime::blocking(move || draft.load(&columns).map(|()| draft)).await?;
+        let mut columns = reader.columns.clone();
+        columns.extend(fetchers.values.table().stored_key().into_iter().filter(|_| is_behind));
+        if !image.has_in_memory(&columns) {
+            draft =
+                runtime::blocking(move || draft.load(&sorted(&columns)).map(|()| draft)).await?;
         }
-        if image.offset < tail.log_to {
+        if is_behind {
             let changes = Merge { snapshot: None, log_from: image.offset, ..tail };
-            permit = None;
             (draft, witness) = self.apply(draft, changes).await?;
+            if fetchers.epoch(id).await != Some(epoch) {
+                return Err(Error::other("the log may have been cut back while it was read"));
+            }
         }
         let columns = reader.columns.clone();
         let (image, packs) =

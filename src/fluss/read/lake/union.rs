@@ -26,7 +26,7 @@ impl FlussSource {
     ) -> Result<Planning> {
         self.check_beyond(table, &survey)?;
         let Survey { ids, mut tiered, gone, has_renewed } = survey;
-        let mut planning = Planning { pruned: ids.pruned, ..gone };
+        let mut planning = Planning { pruned: ids.pruned, has_renewed, ..gone };
         let mut live = self.live(table, ids.wanted).await?;
         live::note(&mut live, tiered.as_ref());
 
