@@ -40,6 +40,11 @@ impl Script {
         Ok(Self { origin: Some(origin), instructions })
     }
 
+    /// Its instructions, each with the script itself.
+    pub(crate) fn steps(&self) -> impl Iterator<Item = (&Self, &Instruction)> {
+        self.instructions.iter().map(move |instruction| (self, instruction))
+    }
+
     /// Puts the file and line of `instruction` in front of its error.
     pub(crate) fn locate(&self, instruction: &Instruction, error: Error) -> Error {
         match &self.origin {

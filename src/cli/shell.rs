@@ -26,7 +26,7 @@ use crate::console::{Flow, INTERRUPTED, Stop};
 use crate::editor::Editor;
 use crate::printer::Printer;
 use crate::progress::Progress;
-use crate::script::Script;
+use crate::script::{Instruction, Script};
 use crate::signals::Listener;
 use crate::{console, stores};
 
@@ -181,8 +181,13 @@ impl Shell {
             std::process::exit(INTERRUPTED.into());
         });
         self.interrupts = Some(Listener::interrupts());
-        for script in first.iter().chain(&scripts) {
-            self.run_script(script).await?;
+        let mut all = first.iter().chain(&scripts).flat_map(Script::steps).peekable();
+        while let Some((script, instruction)) = all.next() {
+            // A command may include a script.
+            if all.peek().is_none() && !instruction.text.starts_with('\\') {
+                self.connection().expect_last_statement();
+            }
+            self.run_instruction(script, instruction).await?;
         }
         Ok(())
     }
@@ -209,13 +214,17 @@ impl Shell {
 
     async fn run_script(&mut self, script: &Script) -> Flow {
         for instruction in &script.instructions {
-            let outcome = match instruction.text.strip_prefix('\\') {
-                Some(command) => self.run_command(command).await,
-                None => self.run_statement(&instruction.text, true).await,
-            };
-            outcome.map_err(|stop| stop.map_error(|error| script.locate(instruction, error)))?;
+            self.run_instruction(script, instruction).await?;
         }
         Ok(())
+    }
+
+    async fn run_instruction(&mut self, script: &Script, instruction: &Instruction) -> Flow {
+        let outcome = match instruction.text.strip_prefix('\\') {
+            Some(command) => self.run_command(command).await,
+            None => self.run_statement(&instruction.text, true).await,
+        };
+        outcome.map_err(|stop| stop.map_error(|error| script.locate(instruction, error)))
     }
 
     async fn run_command(&mut self, text: &str) -> Flow {

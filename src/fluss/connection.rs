@@ -53,6 +53,13 @@ impl FlussConnection {
         &self.client
     }
 
+    /// Says that the next statement is the process's last, so that filling the cache in memory would
+    /// only slow it down.
+    #[doc(hidden)]
+    pub fn expect_last_statement(&self) {
+        self.cache.end_soon();
+    }
+
     /// Whether `other` is a clone of this handle.
     #[doc(hidden)]
     pub fn is_same(&self, other: &Self) -> bool {

@@ -84,13 +84,17 @@ pub struct Bounds {
     pub max: ArrayRef,
 }
 
+/// Gives the values of a source column in some rows.
+pub type Columns<'a> = dyn FnMut(usize) -> Result<ArrayRef> + 'a;
+
 /// A condition on a source's rows.
 pub trait Predicate: Debug + Send + Sync {
-    /// The source columns that it reads.
+    /// The source columns that it reads, ascending.
     fn columns(&self) -> &[usize];
 
-    /// Evaluates it on one array for each of [`Self::columns`]. `None` keeps every row.
-    fn evaluate(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<Option<BooleanArray>>;
+    /// Evaluates it on so many rows. `None` keeps every row. `column` gives the values of one of
+    /// [`Self::columns`], and is not asked for those that no longer matter.
+    fn evaluate(&self, column: &mut Columns<'_>, rows: usize) -> Result<Option<BooleanArray>>;
 
     /// False only if no row can match, given what is known of each of [`Self::columns`].
     fn may_match(&self, bounds: &[Option<Bounds>]) -> bool;
@@ -163,11 +167,18 @@ impl ScanContext {
     ) -> Result<RecordBatch> {
         self.metrics.add(Counter::RowsRead, rows);
         let predicate = self.predicate.as_ref().filter(|_| rows > 0);
-        let indices = predicate.map_or(&[][..], |predicate| predicate.columns());
-        let tested = indices.iter().map(|&index| column(index)).collect::<Result<Vec<_>>>()?;
-        let matches = match predicate
-            .map(|predicate| (predicate, predicate.evaluate(tested.clone(), rows)))
-        {
+        let mut decoded: Vec<(usize, ArrayRef)> = Vec::new();
+        let mut values = |index: usize| {
+            if let Some((_, values)) = decoded.iter().find(|(known, _)| *known == index) {
+                return Ok(Arc::clone(values));
+            }
+            let values = column(index)?;
+            if predicate.is_some_and(|predicate| predicate.columns().contains(&index)) {
+                decoded.push((index, Arc::clone(&values)));
+            }
+            Ok(values)
+        };
+        let matches = match predicate.map(|it| (it, it.evaluate(&mut values, rows))) {
             None | Some((_, Ok(None))) => keep(None)?,
             Some((_, Ok(Some(matches)))) => match keep(Some(matches.values()))? {
                 Some(keep) => Some(arrow::compute::and(&matches, &keep)?),
@@ -175,14 +186,10 @@ impl ScanContext {
             },
             // It may have failed on a row that is not kept.
             Some((predicate, Err(error))) => {
-                Some(evaluate_among(&**predicate, &tested, &keep(None)?.ok_or(error)?)?)
+                Some(evaluate_among(&**predicate, &mut values, &keep(None)?.ok_or(error)?)?)
             }
         };
         let matches = Selection::new(matches.as_ref(), rows);
-        let mut values = |index: usize| match indices.iter().position(|tested| *tested == index) {
-            Some(place) => Ok(Arc::clone(&tested[place])),
-            None => column(index),
-        };
         if matches.rows == 0 {
             return Ok(self.empty_batch());
         }
@@ -203,14 +210,13 @@ pub type Keep<'a> = dyn FnMut(Option<&BooleanBuffer>) -> Result<Option<BooleanAr
 /// The rows among `keep` that match, found without a look at any other row.
 fn evaluate_among(
     predicate: &dyn Predicate,
-    tested: &[ArrayRef],
+    column: &mut Columns<'_>,
     keep: &BooleanArray,
 ) -> Result<BooleanArray> {
     let kept = Selection::new(Some(keep), keep.len());
-    let columns = tested.iter().map(|values| kept.apply(Arc::clone(values)));
     let matches = match kept.rows {
         0 => None,
-        rows => predicate.evaluate(columns.collect::<Result<_>>()?, rows)?,
+        rows => predicate.evaluate(&mut |index| kept.apply(column(index)?), rows)?,
     };
     let Some(matches) = matches else { return Ok(keep.clone()) };
     let mut matches = matches.iter();

@@ -21,8 +21,8 @@ mod split;
 pub use self::budget::{Budget, Permit};
 pub use self::connector::{Connector, Declaration, JobInput, Opener};
 pub use self::context::{
-    Bounds, Counter, Keep, Memory, Metrics, Predicate, Reservation, ScanContext, Unlimited,
-    batch_bytes,
+    Bounds, Columns, Counter, Keep, Memory, Metrics, Predicate, Reservation, ScanContext,
+    Unlimited, batch_bytes,
 };
 pub use self::contract::{Chunk, Plan, Reader, RowCount, Source};
 pub use self::discovery::{Discovery, discover};

@@ -27,6 +27,7 @@ use bytes::Bytes;
 use self::access::LocalOnly;
 pub use self::access::{Access, Problem, Token};
 pub use self::file::{RemoteFile, read_at};
+use self::location::Location;
 pub use self::service::Service;
 pub use self::settings::Layer;
 use self::stores::Stores;
@@ -45,6 +46,11 @@ impl Storage {
     /// A storage of local files only.
     pub fn local() -> Self {
         Self::new(Vec::new(), Arc::new(LocalOnly), Duration::from_secs(60))
+    }
+
+    /// Whether `path` is in this machine's file system.
+    pub fn is_local(&self, path: &str) -> bool {
+        matches!(Location::parse(path, &*self.0.access), Ok(Location::Local(_)))
     }
 
     pub async fn open(&self, path: &str) -> Result<RemoteFile> {

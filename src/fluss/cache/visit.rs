@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{Array, ArrayRef};
@@ -18,15 +18,17 @@ use super::store::{Current, Owner, Store};
 use crate::meta::Bucket;
 use crate::options::ClientOptions;
 
-/// The least default size, and the most that the first scan of a table keeps by default. So a
-/// process that reads a table once does not fill its memory for nothing.
-const MODEST: usize = 256 << 20;
+/// The least default size.
+const LEAST: usize = 256 << 20;
+/// The most that a scan keeps when no later statement will come. That is enough to bring images up to
+/// date, and for a small table that the statement reads twice.
+const SPARING: usize = 8 << 20;
 /// After an image did not fit, this many scans do not try again, since trying evicts other tables.
 const SCANS_WITHOUT_TRYING: u8 = 16;
 
 /// All connections with the default size share it, and so evict each other's rows.
 static SHARED: LazyLock<(usize, Arc<Mutex<Store>>)> =
-    LazyLock::new(|| (runtime::memory().map_or(0, |bytes| bytes / 5).max(MODEST), Arc::default()));
+    LazyLock::new(|| (runtime::memory().map_or(0, |bytes| bytes / 5).max(LEAST), Arc::default()));
 
 #[derive(Debug)]
 pub(crate) struct Cache {
@@ -37,6 +39,7 @@ pub(crate) struct Cache {
     directory: Option<Arc<Directory>>,
     /// The ids of the tables that have been scanned.
     scanned: Mutex<HashSet<i64>>,
+    is_ending: AtomicBool,
 }
 
 /// One scan's access to the cache.
@@ -60,6 +63,7 @@ impl Cache {
             store: capacity.map_or_else(|| Arc::clone(&SHARED.1), |_| Arc::default()),
             directory: Directory::of(options),
             scanned: Mutex::default(),
+            is_ending: AtomicBool::new(false),
         })
     }
 
@@ -68,14 +72,28 @@ impl Cache {
         if self.capacity == Some(0) && self.directory.is_none() {
             return None;
         }
-        let is_modest = self.capacity.is_none() && self.scanned.lock().insert(table);
+        let allowance = match self.capacity {
+            _ if self.is_ending() => SPARING,
+            // A process that reads a table once should not fill its memory for nothing.
+            None if self.scanned.lock().insert(table) => (SHARED.0 / 4).max(LEAST),
+            _ => usize::MAX,
+        };
         Some(Visit {
             began: self.store.lock().clock,
             cache: Arc::clone(self),
             memory: Arc::clone(memory),
-            allowance: Arc::new(if is_modest { MODEST } else { usize::MAX }.into()),
+            allowance: Arc::new(allowance.into()),
             disk: self.directory.as_ref().map(Directory::visit),
         })
+    }
+
+    /// Notes that no statement will follow the next.
+    pub(crate) fn end_soon(&self) {
+        self.is_ending.store(true, Ordering::Relaxed);
+    }
+
+    fn is_ending(&self) -> bool {
+        self.is_ending.load(Ordering::Relaxed)
     }
 
     /// The images of a table's buckets that are in memory now.
@@ -172,7 +190,10 @@ impl Visit {
         }
         let (bytes, limit) = (values.get_array_memory_size() + PIECE_BYTES, self.limit());
         let admitted = self.claim(bytes);
-        let wanted = tested && limit > 0 && (!admitted || values.data_type().is_primitive());
+        let wanted = tested
+            && limit > 0
+            && !self.cache.is_ending()
+            && (!admitted || values.data_type().is_primitive());
         let bounds = wanted.then(|| bounds_of(values)).flatten();
         let mut store = self.cache.store.lock();
         store.bytes -= if admitted { bytes } else { 0 };
@@ -257,7 +278,7 @@ impl Visit {
                 store.put_current(slot, note);
                 false
             }
-            _ => true,
+            _ => self.has_disk() || !self.cache.is_ending(),
         }
     }
 }

@@ -119,7 +119,10 @@ impl Narrowing {
             match known.iter().cloned().collect::<Option<Vec<_>>>() {
                 // An error keeps the partition, so that the scan of its rows reports the error.
                 Some(all) => {
-                    !matches!(condition.evaluate(all, 1), Ok(Some(mask)) if mask.true_count() == 0)
+                    let place = |column| condition.columns().partition_point(|at| *at < column);
+                    let outcome =
+                        condition.evaluate(&mut |column| Ok(all[place(column)].clone()), 1);
+                    !matches!(outcome, Ok(Some(mask)) if mask.true_count() == 0)
                 }
                 None if known.iter().all(Option::is_none) => true,
                 None => {

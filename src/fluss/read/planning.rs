@@ -114,14 +114,12 @@ impl FlussSource {
     ) -> Result<Vec<Marks>> {
         let client = self.client();
         let buckets: Vec<Bucket> = ids.iter().map(Bucket::from).collect();
-        // Snapshots are listed first, so that none is ahead of the latest offset.
         let partitions: BTreeSet<_> =
             ids.iter().filter(|_| from_rows(table, start)).map(|id| id.partition.clone()).collect();
         let snapshots = stream::iter(partitions).map(|p| async move {
             Ok::<_, Error>((client.snapshots(table, p.as_ref()).await?, p))
         });
-        let snapshots: BTreeMap<_, _> =
-            snapshots.buffer_unordered(32).map_ok(|(found, p)| (p, found)).try_collect().await?;
+        let snapshots = snapshots.buffer_unordered(32).map_ok(|(found, p)| (p, found));
 
         client.locate(table, &buckets).await?;
         let mut times = BTreeSet::from([self.narrowing.times.start, self.narrowing.times.end]);
@@ -136,7 +134,9 @@ impl FlussSource {
         for time in times {
             at_times.push((time, client.offsets_at(table, &buckets, time).await?));
         }
-        let (earliest, latest) = futures::try_join!(
+        // A snapshot can so be ahead of the latest offset, and then the read goes up to the snapshot.
+        let (snapshots, earliest, latest) = futures::try_join!(
+            snapshots.try_collect::<BTreeMap<_, _>>(),
             client.offsets(table, &buckets, OffsetKind::Earliest),
             client.offsets(table, &buckets, OffsetKind::Latest),
         )?;

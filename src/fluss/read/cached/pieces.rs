@@ -1,6 +1,7 @@
 //! Batches of a log or a lake from cached pieces of their columns.
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
@@ -127,11 +128,25 @@ impl Keeping {
         (pieces.into_iter().zip(&reader.columns).map(known).collect(), length)
     }
 
-    fn read_stored(&self, reader: &FlussReader, column: usize, at: i64) -> Option<ArrayRef> {
-        let (first, values) = self.shelf.as_ref()?.read(column, at)?;
-        self.put(reader, column, first, &values);
-        let skip = (at - first) as usize;
-        Some(values.slice(skip, values.len() - skip))
+    /// The values of a table column in `rows`, which start where the `known` pieces do.
+    fn values(
+        &self,
+        reader: &FlussReader,
+        known: &[Known],
+        column: usize,
+        rows: Range<i64>,
+    ) -> Option<ArrayRef> {
+        let piece = known[reader.columns.binary_search(&column).ok()?].piece.as_ref();
+        let (first, values) = match piece.and_then(|piece| piece.values.clone()) {
+            Some(values) => (rows.start, values),
+            None => {
+                let (first, values) = self.shelf.as_ref()?.read(column, rows.start)?;
+                self.put(reader, column, first, &values);
+                (first, values)
+            }
+        };
+        let (skip, len) = ((rows.start - first) as usize, (rows.end - rows.start) as usize);
+        (skip + len <= values.len()).then(|| values.slice(skip, len))
     }
 
     /// Reads rows from `at`, and before `limit`, from the cache alone if it can.
@@ -150,24 +165,15 @@ impl Keeping {
             return Ok(Recalled::Unknown);
         };
         let (rows, scan) = ((end - at) as usize, &reader.scan);
-        let piece = |index: usize| known[reader.columns.binary_search(&index).ok()?].piece.as_ref();
-        if let Some(predicate) = &scan.predicate
-            && !known.iter().all(Known::is_in_memory)
-        {
-            let bounds: Vec<_> =
-                reader.tested.iter().map(|index| piece((*index)?)?.bounds.clone()).collect();
-            if bounds.iter().any(Option::is_some) && !predicate.may_match(&bounds) {
-                scan.metrics.add(Counter::RowsPruned, rows);
-                return Ok(Recalled::Batch(scan.empty_batch(), end));
-            }
+        if !known.iter().all(Known::is_in_memory) && is_ruled_out(reader, &known) {
+            scan.metrics.add(Counter::RowsPruned, rows);
+            return Ok(Recalled::Batch(scan.empty_batch(), end));
         }
         let missed = Cell::new(false);
         let column = |index: usize| -> Result<ArrayRef> {
-            let values = piece(index).and_then(|piece| piece.values.clone());
-            let values = values.or_else(|| self.read_stored(reader, index, at));
-            let values = values.filter(|values| values.len() >= rows);
+            let values = self.values(reader, &known, index, at..end);
             missed.set(missed.get() || values.is_none());
-            values.map(|values| values.slice(0, rows)).ok_or_else(|| Error::not_found("not cached"))
+            values.ok_or_else(|| Error::not_found("not cached"))
         };
         // Columns that are missing do no harm as long as no row matches.
         let input = Input { id, rows, column: &column, behind: Behind::Nothing };
@@ -181,17 +187,37 @@ impl Keeping {
         }
     }
 
-    /// Whether the cache knows nothing that could spare a fetch at offset `at`.
+    /// Whether the cache cannot answer at offset `at`, so that a fetch from there will be needed.
     pub(in crate::read) fn must_fetch(&self, reader: &FlussReader, at: i64) -> bool {
         let (known, _) = self.known(reader, at);
         let helps = |known: &Known| known.is_in_memory() || known.stored_to.is_some();
-        let testable = |index: &Option<usize>| {
-            let place = index.and_then(|index| reader.columns.binary_search(&index).ok());
-            place.is_some_and(|place| known[place].ends().next().is_some())
+        if known.iter().all(helps) || is_ruled_out(reader, &known) {
+            return false;
+        }
+        let end = known.iter().flat_map(Known::ends).min();
+        let Some((predicate, rows)) =
+            reader.scan.predicate.as_ref().zip(end.map(|end| (end - at) as usize))
+        else {
+            return true;
         };
-        let tested = &reader.tested;
-        !(known.iter().all(helps) || (!tested.is_empty() && tested.iter().all(testable)))
+        let mut column = |source: usize| {
+            let index = reader.source.layout().table_column(source);
+            let values =
+                index.and_then(|index| self.values(reader, &known, index, at..at + rows as i64));
+            values.ok_or_else(|| Error::not_found("not cached"))
+        };
+        !matches!(predicate.evaluate(&mut column, rows), Ok(Some(mask)) if mask.true_count() == 0)
     }
+}
+
+/// Whether the bounds of the pieces show that none of their rows can match.
+fn is_ruled_out(reader: &FlussReader, known: &[Known]) -> bool {
+    let bounds = |index: &Option<usize>| {
+        known[reader.columns.binary_search(index.as_ref()?).ok()?].piece.as_ref()?.bounds.clone()
+    };
+    let bounds: Vec<_> = reader.tested.iter().map(bounds).collect();
+    let predicate = reader.scan.predicate.as_ref().filter(|_| bounds.iter().any(Option::is_some));
+    predicate.is_some_and(|predicate| !predicate.may_match(&bounds))
 }
 
 struct Known {

@@ -12,7 +12,7 @@ use hashbrown::DefaultHashBuilder;
 
 pub(crate) struct Sieve {
     hasher: DefaultHashBuilder,
-    /// Each key sets three bits of one word.
+    /// Each key sets two bits of one word. Their number is a power of two.
     words: Vec<u64>,
 }
 
@@ -20,8 +20,8 @@ impl Sieve {
     /// A filter for the keys of so many records, in no more than `bytes`.
     pub(crate) fn new(records: u64, bytes: usize) -> Self {
         // A short tail gets a word for each record, as long as that fits the CPU's nearest cache.
-        let words = (records / 8).max(records.min(4096));
-        let words = usize::try_from(words).unwrap_or(usize::MAX).min(bytes / 8).max(1);
+        let words = (records / 6).max(records.min(2048)).min(1 << 30).next_power_of_two() as usize;
+        let words = words.min(1 << (bytes / 8).max(1).ilog2());
         Self { hasher: DefaultHashBuilder::default(), words: vec![0; words] }
     }
 
@@ -39,16 +39,19 @@ impl Sieve {
     /// A bit for each row of the key's columns, which is set if that key may have been added.
     pub(crate) fn may_have(&self, key: &[ArrayRef]) -> BooleanBuffer {
         let hashes = self.hashes(key);
-        BooleanBuffer::collect_bool(hashes.len(), |row| {
-            let (word, bits) = self.place(hashes[row]);
+        let has = |hash: &u64| {
+            let (word, bits) = self.place(*hash);
             self.words[word] & bits == bits
-        })
+        };
+        let pack =
+            |rows: &[u64]| rows.iter().rev().fold(0, |bits, hash| bits << 1 | u64::from(has(hash)));
+        BooleanBuffer::new(hashes.chunks(64).map(pack).map(u64::to_le).collect(), 0, hashes.len())
     }
 
     #[inline]
     fn place(&self, hash: u64) -> (usize, u64) {
-        let word = (u128::from(hash) * self.words.len() as u128) >> 64;
-        (word as usize, 1 << (hash & 63) | 1 << (hash >> 6 & 63) | 1 << (hash >> 12 & 63))
+        let word = (hash >> 24) as usize & (self.words.len() - 1);
+        (word, 1 << (hash >> 58) | 1 << (hash >> 52 & 63))
     }
 
     /// Columns of the rarer types are left out, which only makes the filter pass more.

@@ -18,7 +18,8 @@ use crate::format::log::batch;
 use crate::format::log::batch::{Batch, PREFIX_BYTES};
 use crate::wire::messages::{RemoteLog, RemoteSegment};
 
-/// How many ranges of one bucket may be in flight.
+/// How many ranges of one bucket may be in flight from an object store. For a local file the system
+/// reads ahead by itself.
 const IN_FLIGHT: usize = 8;
 
 /// The segments that a server named in place of records.
@@ -30,6 +31,7 @@ pub(super) struct Segments {
     /// The first of those bytes in the first segment of `queue`.
     next_byte: u64,
     in_flight: VecDeque<Asked>,
+    most_in_flight: usize,
     /// The beginning of a batch that goes on in the next range.
     partial: BytesMut,
 }
@@ -73,6 +75,7 @@ impl Segments {
         }
         Self {
             storage: storage.clone(),
+            most_in_flight: if storage.is_local(&log.directory) { 1 } else { IN_FLIGHT },
             directory: log.directory,
             queue,
             next_byte,
@@ -114,7 +117,7 @@ impl Segments {
     }
 
     fn ask_ahead(&mut self, size: usize, ahead: &Ahead<'_>) {
-        while self.in_flight.len() < IN_FLIGHT
+        while self.in_flight.len() < self.most_in_flight
             && self.in_flight.iter().map(|asked| asked.bytes).sum::<usize>() < ahead.bytes
             && self.queue.front().is_some_and(|segment| segment.start_offset < ahead.end_offset)
             && let Some(permit) = self.next_size(size).and_then(|n| ahead.budget.try_spare(n))
@@ -197,6 +200,7 @@ mod tests {
             let ahead = || Some(Ahead { budget, bytes: usize::MAX, end_offset: 9 });
             let (mut segments, mut found) =
                 (Segments::new(&Storage::local(), log.clone(), 0), vec![]);
+            segments.most_in_flight = IN_FLIGHT;
             while let Some(read) = segments.read(0, size, ahead()).await.unwrap() {
                 read.batches.iter().for_each(|batch| batch.verify().unwrap());
                 found.extend(read.batches.iter().map(|batch| batch.records.len()));
