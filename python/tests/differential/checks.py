@@ -75,8 +75,9 @@ class Checker:
         if isinstance(got, Exception):
             return error_kind(got), describe(got)
         detail = compare(got, expected, ordered=query.ordered, any_rows=query.any_rows)
-        # A condition that no row can meet may spare the read, and so its error.
-        if got and " WHERE " not in query.sql.ours and scope.relations[0].must_fail:
+        # A condition that no row can meet may spare the read, and so its error. So may a limit.
+        may_spare = " WHERE " in query.sql.ours or query.any_rows is not None
+        if got and not may_spare and scope.relations[0].must_fail:
             return "an expired start is not refused", f"got {len(got)} rows"
         return (f"wrong rows: {query.label}", detail) if detail else None
 

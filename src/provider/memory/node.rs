@@ -194,8 +194,11 @@ fn open_all(input: &Plan, work: &Workspace) -> Result<Vec<Batches>> {
 }
 
 /// All partitions of a repartitioning share one set of inputs, and so one context.
-async fn repartition_context(input: Plan, work: Workspace) -> Result<Arc<TaskContext>> {
+async fn repartition_context(input: Plan, mut work: Workspace) -> Result<Arc<TaskContext>> {
     let inputs = open_all(&input, &work)?;
+    // Two inputs that spill at once open two files. The reader then waits for ever at the end of the
+    // first, for a batch that is in the second. A file that ends with its batch has no such end.
+    work.spills_singly = inputs.len() > 1;
     let (inputs, width) = peek(inputs, 1).await;
     work.context_for(work.pool(width), width, Inputs::only(0, inputs))
 }

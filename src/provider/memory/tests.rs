@@ -1,6 +1,7 @@
 //! Under a small limit, every answer must be DataFusion's own without a limit.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema};
@@ -110,6 +111,19 @@ async fn queries_ten_times_the_limit_spill_and_keep_their_answers() {
             assert!(rows(&plan, &ctx).await == expected, "{sql}");
             assert!(spills(&plan) > 0, "{sql}");
         }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn inputs_that_spill_at_once_do_not_hang_a_repartitioning() {
+    let batches = table(12_000, 1000, Some);
+    for _ in 0..5 {
+        let ctx = greedy(LIMIT);
+        register(&ctx, "t", &batches, 16);
+        let sql = "SELECT max(n) FROM (SELECT row_number() OVER (ORDER BY pad) n FROM t)";
+        let plan = planned(&ctx, sql).await;
+        let found = tokio::time::timeout(Duration::from_secs(120), rows(&plan, &ctx)).await;
+        assert_eq!(found.unwrap(), ["12000"]);
     }
 }
 

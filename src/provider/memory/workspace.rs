@@ -26,6 +26,8 @@ pub(super) struct Workspace {
     pub(super) share: usize,
     /// Whether a join may fill in its dynamic filter.
     pub(super) publishes_keys: bool,
+    /// Whether a repartitioning gives each batch that it spills a file of its own.
+    pub(super) spills_singly: bool,
     limit: usize,
     name: Arc<str>,
     metrics: ExecutionPlanMetricsSet,
@@ -47,6 +49,7 @@ impl Workspace {
             partition,
             share: limit / 8 / partitions,
             publishes_keys: true,
+            spills_singly: false,
             limit,
             name: format!("{}[{partition}]", plan.name()).into(),
             metrics,
@@ -111,6 +114,9 @@ impl Workspace {
         let config = self.context.session_config().clone().with_extension(Arc::new(inputs));
         let mut config = config.with_batch_size(self.batch_rows(width));
         config.options_mut().optimizer.enable_join_dynamic_filter_pushdown &= self.publishes_keys;
+        if self.spills_singly {
+            config.options_mut().set("datafusion.execution.max_spill_file_size_bytes", "1")?;
+        }
         let mut runtime = RuntimeEnv::clone(&self.context.runtime_env());
         // An aggregate would merge as many files as it can get memory for, and leave none for its
         // groups. Only a disk manager can set a limit on that. It reserves four batches a file.

@@ -41,6 +41,8 @@ pub fn install_planner(ctx: &SessionContext) {
     // An aggregate's check of its input compares field metadata, and fails on a UNION of columns
     // whose Fluss types differ.
     state.config_mut().options_mut().execution.skip_physical_aggregate_schema_check = true;
+    // Moving the fields of structs down to the scans fails some joins on the names that it gives them.
+    state.config_mut().options_mut().optimizer.enable_leaf_expression_pushdown = false;
     // Joins are replaced first, before other rules reshape their inputs. Streams are checked just
     // before DataFusion's last rule, which would refuse them without saying what to do.
     rules.insert(rules.len().saturating_sub(1), Arc::new(streams::PromptStreams));

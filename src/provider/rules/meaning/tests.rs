@@ -218,3 +218,14 @@ async fn filter_above_a_join_stays_on_its_own_column_of_two_with_one_name() {
     )])
     .await;
 }
+
+#[tokio::test]
+async fn fields_of_structs_are_filtered_and_counted_across_a_join() {
+    corrects(&[(
+        "WITH u AS (SELECT unnest([{x: 1, y: 2}, {x: 3, y: 4}]) AS r, 1 AS k)
+         SELECT a.k, count(a.r['x']), count(b.y) FROM u AS a RIGHT JOIN s AS b ON a.k = b.g
+         WHERE a.r['y'] = 2 GROUP BY a.k",
+        "1 1 1",
+    )])
+    .await;
+}
