@@ -2,13 +2,15 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::SessionConfig;
 use datafusion_fluss::FlussSession;
 
+use crate::proxied::{Proxied, api};
 use crate::support::{
-    Db, LOG_FORMATS, cluster, connect, eventually, files_below, since, supported,
+    Db, LOG_FORMATS, cluster, connect, eventually, files_below, since, supported, within,
 };
 
 const KEY: &str = "PRIMARY KEY NOT ENFORCED";
@@ -17,7 +19,10 @@ const ALL: &str = "1200|720600|153600";
 
 /// A table `t` of 1,200 rows in six batches, each of which fills most of a segment.
 async fn segmented(key: &str, properties: &[(&str, &str)]) -> Db {
-    let db = Db::new().await;
+    fill(Db::new().await, key, properties).await
+}
+
+async fn fill(db: Db, key: &str, properties: &[(&str, &str)]) -> Db {
     let mut all = vec![("table.log.tiered.local-segments", "1")];
     all.extend(properties);
     let all: Vec<_> = all.iter().map(|(key, value)| format!("'{key}' = '{value}'")).collect();
@@ -112,6 +117,30 @@ async fn damaged_segment_is_an_error_that_names_it() {
     }
     fs::write(&file, whole).unwrap();
     db.check(TOTALS, &[ALL]).await;
+}
+
+#[tokio::test]
+async fn gap_between_segments_is_an_error_unless_skipping_is_asked_for() {
+    let fluss = Proxied::shared().await;
+    let db = fill(fluss.db(&[]).await, "", &[PLAIN]).await;
+    // In Protobuf, the segment from 200 to 400 becomes one from 200 to 200.
+    fluss.rewrite(|answer| {
+        let whole = answer.body.windows(6).position(|field| field == b"\x10\xc8\x01\x18\x90\x03");
+        if let Some(at) = whole.filter(|_| answer.key == api::FETCH) {
+            answer.body[at + 4..at + 6].copy_from_slice(b"\xc8\x01");
+        }
+    });
+    let sql =
+        format!("SELECT min(id), count(pad) FROM fluss_scan('{}.t', start => '0:200')", db.name);
+    within("tiering", async {
+        while db.try_batches(&sql).await.is_ok() {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+    })
+    .await;
+    db.refuses(&sql, "has lost the offsets from 200 up to 400").await;
+    let lenient = db.reconnect(&[("auto.offset.reset", "earliest")]).await;
+    assert_eq!(lenient.measure(&sql, "skipped").await, (vec!["401|800".to_owned()], 200));
 }
 
 #[tokio::test]

@@ -27,6 +27,8 @@ class Checker:
     oracle: Oracle
     report: Report
     step: int = 0
+    # The tables of a query that has said that a server lost records, and its message.
+    said_lost: tuple[list[Table], str] | None = None
     _expiry_checked: dict[str, float] = field(default_factory=dict)
 
     def note(self, table: Table, who: str, what: str) -> None:
@@ -71,6 +73,9 @@ class Checker:
         if isinstance(got, datafusion_fluss.OffsetOutOfRangeError) and any(
             relation.may_fail for relation in scope.relations
         ):
+            return None
+        if isinstance(got, datafusion_fluss.OffsetOutOfRangeError) and "has lost" in str(got):
+            self.said_lost = [relation.table for relation in scope.relations], describe(got)
             return None
         if isinstance(got, Exception):
             return error_kind(got), describe(got)

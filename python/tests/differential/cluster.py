@@ -4,12 +4,15 @@
 itself. It signals only its own child processes.
 """
 
+import json
 import os
 import random
 import socket
 import subprocess
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 from .jars import JAVA_FLAGS, jdk_tool, server_jars
@@ -139,6 +142,20 @@ class Cluster:
     def stop(self) -> None:
         for server in (*self.tablets, self._coordinator, self._zookeeper):
             server.stop()
+
+    def has_lost_records(self, database: str, table: str) -> bool:
+        """Whether a table's tiered log has a gap: a new leader can skip a segment of one record."""
+        folders = (self._remote / "log" / database).glob(f"{table}-*")
+        newest = max(folders, key=lambda folder: int(folder.name.rpartition("-")[2]), default=None)
+        for folder, _, names in os.walk(newest) if newest else []:
+            for name in (name for name in names if name.endswith(".manifest")):
+                # The server may be writing or deleting the file.
+                with suppress(OSError, ValueError):
+                    segments = json.loads(Path(folder, name).read_text())["remote_log_segments"]
+                    ranges = sorted((s["start_offset"], s["end_offset"]) for s in segments)
+                    if any(end < start for (_, end), (start, _) in pairwise(ranges)):
+                        return True
+        return False
 
     def remote_files(self, suffix: str) -> set[str]:
         # Unlike `Path.rglob`, `os.walk` passes over a folder that a server deletes meanwhile.

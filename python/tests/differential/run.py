@@ -92,6 +92,8 @@ class Steps:
                 self._change(rng, rng.randrange(len(TABLES)))
             else:
                 self._query(rng, rng.choice(self._sessions))
+            if self._checker.said_lost:
+                self._check_loss()
             if step % 250 == 0:
                 self.count_remote_files()
             if step % 5000 == 0:
@@ -120,6 +122,16 @@ class Steps:
         self._checker.follow_expiry(tables, max_age=3.0)
         scope = Scope(rng, tables, session.utc_offset)
         self._checker.query(session, scope, random_query(scope))
+
+    def _check_loss(self) -> None:
+        """Holds a claim that records are lost against the servers' files, and drops the table."""
+        (tables, message), self._checker.said_lost = self._checker.said_lost, None
+        lost = [t for t in tables if self._cluster.has_lost_records(DATABASE, t.schema.name)]
+        if not lost:
+            self._checker.differs(("no records are lost", message), "", "a session", tables)
+        for slot in [slot for slot, table in self._tables.items() if any(table is t for t in lost)]:
+            self._report.events["logs in which a server lost a record"] += 1
+            self._drop(self._next_step(), slot)
 
     def _change(self, rng: Random, slot: int) -> None:
         session, table = rng.choice(self._sessions), self._tables[slot]

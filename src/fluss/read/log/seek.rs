@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fluss_core::error::{Error, ErrorKind, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::segments::Segments;
+use super::segments::{Segments, gap_at};
 use crate::format::log::batch;
 use crate::format::log::batch::{Batch, Witness};
 use crate::meta::{Bucket, Client, OffsetKind, TableInfo};
@@ -89,7 +89,7 @@ impl Client {
             }
             for batch in batches {
                 if batch.committed >= millis {
-                    high = high.min(batch.base);
+                    high = high.min(batch.base.min(at.max(low)));
                     break;
                 }
                 low = low.max(batch.end);
@@ -106,7 +106,7 @@ impl Client {
         offset: i64,
     ) -> Result<Option<Witness>> {
         match self.batches_at(table, bucket, offset).await {
-            Ok(batches) => Ok(batches.first().map(Batch::witness)),
+            Ok(batches) => Ok(batches.first().filter(|b| b.base <= offset).map(Batch::witness)),
             // A read that needs no tiered segment must not fail because one is out of reach.
             Err(e) if e.code().is_none() && OUT_OF_REACH.contains(&e.kind()) => Ok(None),
             Err(e) => Err(e),
@@ -136,7 +136,7 @@ impl Client {
         &self,
         table: &TableInfo,
         bucket: Bucket,
-        offset: i64,
+        mut offset: i64,
     ) -> Result<Vec<Batch>> {
         // Only a fetch without a projection is sure to return an empty batch.
         let attempt = |leader: Arc<Pool>| async move {
@@ -165,6 +165,8 @@ impl Client {
         };
         let mut batches = batch::split(&mut answer.records.unwrap_or_default())?;
         if let Some(remote) = answer.remote {
+            // The next batch stands in for those that are lost. A read that needs them reports them.
+            offset = gap_at(&remote, offset).map_or(offset, |(next, _)| next);
             let mut segments = Segments::new(self.storage(), remote, offset);
             while batches.last().is_none_or(|batch| batch.end <= offset) {
                 match segments.read(offset, LOOK_BYTES, None).await? {

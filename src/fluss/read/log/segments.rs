@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
-use fluss_core::error::{Error, Result};
+use fluss_core::error::{Error, ErrorKind, Result};
 use fluss_core::runtime;
 use fluss_core::runtime::Task;
 use fluss_core::source::{Budget, Permit};
@@ -59,6 +59,19 @@ pub(super) struct SegmentRead {
     pub(super) batches: Vec<Batch>,
     pub(super) file: Arc<str>,
     pub(super) bytes: usize,
+}
+
+/// If the tiered log goes on after `offset` without holding it: where it does, and the error for that.
+///
+/// A newly elected leader can fail to tier a segment of one record, and then deletes it with the rest.
+pub(super) fn gap_at(log: &RemoteLog, offset: i64) -> Option<(i64, Error)> {
+    let later = log.segments.iter().filter(|segment| segment.end_offset > offset);
+    let next = later.map(|segment| segment.start_offset).min().filter(|next| *next > offset)?;
+    let message = format!(
+        "the server has lost the offsets from {offset} up to {next}: no tiered segment holds them. \
+         Start from {next}, or set 'auto.offset.reset' to 'earliest' to skip them."
+    );
+    Some((next, Error::new(ErrorKind::OffsetOutOfRange, message)))
 }
 
 fn cut_short(file: &str) -> Error {

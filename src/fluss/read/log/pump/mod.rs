@@ -12,7 +12,7 @@ use fluss_core::source::{Counter, DRAINED_AND_DROPPED, Permit, SplitId};
 use super::fetcher::{Fetcher, Want};
 use super::oversized::too_large;
 use super::records::Run;
-use super::segments::{Ahead, Segments};
+use super::segments::{Ahead, Segments, gap_at};
 use crate::format::log::batch;
 use crate::format::log::batch::{Batch, Witness};
 use crate::meta::Bucket;
@@ -214,6 +214,9 @@ impl Pump {
         let watermark = answer.high_watermark.unwrap_or(0);
         self.watermark = self.watermark.max(watermark);
         if let Some(remote) = answer.remote {
+            if let Some((next, lost)) = gap_at(&remote, offset) {
+                return self.pass_gap(next, lost).await.map(|()| None);
+            }
             if !remote.segments.iter().any(|s| s.start_offset <= offset && offset < s.end_offset) {
                 return Err(Error::unavailable(format!("no tiered segment holds offset {offset}")));
             }

@@ -86,6 +86,29 @@ impl Pump {
         }
     }
 
+    /// Goes on at `next`, after offsets that no tiered segment holds, if the reader accepts that.
+    pub(super) async fn pass_gap(&mut self, next: i64, lost: Error) -> Result<()> {
+        // They may only just have expired.
+        if self.resolve_range().await? {
+            return Ok(());
+        }
+        if self.expiry == Expiry::Fail {
+            return Err(lost);
+        }
+        let offset = self.position.offset();
+        let skipped = next.min(self.end.offset().unwrap_or(next)) - offset;
+        log::warn!(
+            "{}: skipped {skipped} offsets from {offset} on, which the server has lost",
+            self.id
+        );
+        self.fetcher.metrics.add(Counter::Skipped, skipped as usize);
+        self.position = match self.position {
+            BucketPosition::Time { millis, .. } => BucketPosition::Time { from: next, millis },
+            _ => BucketPosition::Offset(next),
+        };
+        Ok(())
+    }
+
     /// Deals with a position outside the log. False if it is inside after all.
     async fn resolve_range(&mut self) -> Result<bool> {
         let (client, table, bucket) = (&self.fetcher.client, self.fetcher.table(), self.bucket());
