@@ -106,6 +106,7 @@ fn parse_and_run() -> Flow {
         }
     };
     let mut cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    memory::restart_sparing(cli.global.given_memory_limit());
     cli.global.read_conf(&matches)?;
 
     memory::allow_spill_files();

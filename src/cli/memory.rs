@@ -1,7 +1,9 @@
 //! The process's memory: the limit for queries, and what the operating system must allow or get back.
 
-use std::thread;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::time::Duration;
+use std::{env, thread};
 
 use fluss_core::error::{Error, Result};
 use fluss_core::options::parse_size;
@@ -28,6 +30,26 @@ impl Limit {
 /// more than its queries. `None` if the system does not tell.
 pub(crate) fn default_limit() -> Option<usize> {
     fluss_core::runtime::memory().map(|total| total / 4 * 3)
+}
+
+/// Under a small `limit`, starts this process again with an allocator that holds little freed memory.
+///
+/// By default mimalloc keeps freed pages for a second and asks for huge ones. That is quicker, and takes
+/// 100 MiB or more beyond what is in use. Without unsafe code, only its variables can change that.
+pub(crate) fn restart_sparing(limit: Option<usize>) {
+    const SMALL: usize = 1 << 30;
+    const SPARING: [(&str, &str); 2] =
+        [("MIMALLOC_PURGE_DELAY", "10"), ("MIMALLOC_ALLOW_THP", "0")];
+
+    if limit.is_some_and(|limit| limit <= SMALL)
+        && SPARING.iter().all(|(name, _)| env::var_os(name).is_none())
+        && let Ok(program) = env::current_exe()
+    {
+        let mut words = env::args_os();
+        let name = words.next().unwrap_or_default();
+        let error = Command::new(program).arg0(name).args(words).envs(SPARING).exec();
+        log::debug!("freed memory may stay resident: {error}");
+    }
 }
 
 /// Raises the limit on open files as far as is allowed, because every spill file stays open.

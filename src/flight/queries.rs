@@ -33,6 +33,8 @@ pub(crate) struct QueryResult {
     pub(crate) schema: Arc<Schema>,
     pub(crate) batches: BoxStream<'static, Result<RecordBatch>>,
     pub(crate) unbounded: bool,
+    /// How many more batches its plan holds ready for a client that has stopped reading.
+    pub(crate) queued: usize,
 }
 
 impl From<RecordBatch> for QueryResult {
@@ -41,6 +43,7 @@ impl From<RecordBatch> for QueryResult {
             schema: batch.schema(),
             batches: stream::iter([Ok(batch)]).boxed(),
             unbounded: false,
+            queued: 0,
         }
     }
 }
@@ -103,7 +106,8 @@ async fn send(
     let header = encoder.header();
     messages.send(header).await.map_err(|_| cancelled())?;
     while let Some(batch) = rows.batches.try_next().await? {
-        backlog.resize(encoder.push(&batch).map_err(internal)?)?;
+        let queued = rows.queued.saturating_mul(batch.get_array_memory_size());
+        backlog.resize(queued.saturating_add(encoder.push(&batch).map_err(internal)?))?;
         drop(batch);
         while encoder.has_message() {
             // A message is encoded only once it has a place, so a stalled client holds one fewer.
@@ -215,7 +219,7 @@ mod tests {
             counter.fetch_add(1, Ordering::Relaxed);
             Ok(batch.clone())
         });
-        (QueryResult { schema, batches: batches.boxed(), unbounded: true }, taken)
+        (QueryResult { schema, batches: batches.boxed(), unbounded: true, queued: 0 }, taken)
     }
 
     #[test]

@@ -85,7 +85,10 @@ impl Service {
         };
         let output = Box::pin(statement.execute(values)).await?;
         let (schema, unbounded) = (output.schema(), output.is_unbounded());
-        let rows = QueryResult { schema, unbounded, batches: output.boxed() };
+        // Partitions that are merged each have one batch in the queue, and one that waits for it.
+        let partitions = output.plan().map(|plan| plan.properties().partitioning.partition_count());
+        let queued = partitions.filter(|count| *count > 1).map_or(0, |count| 2 * count);
+        let rows = QueryResult { schema, unbounded, queued, batches: output.boxed() };
         queries::offer(client, rows, slot, self.shutdown.clone())
     }
 

@@ -8,12 +8,13 @@ use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::FieldRef;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DataFusionError, Result, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{LexOrdering, OrderingRequirements};
-use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::execution_plan::CardinalityEffect;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
@@ -136,8 +137,20 @@ impl LimitedExec {
         let (input, width) = self.sample(&work).await?;
         let pool = work.pool(width);
         let watcher = Arc::clone(&pool);
+        // A partial aggregate gives its groups' memory back, and only then emits them, a slice at a time.
+        // Other partitions would fill that memory meanwhile, so it stays charged until rows are read again.
+        let aggregate = self.fed.downcast_ref::<AggregateExec>();
+        let is_partial = aggregate.is_some_and(|it| *it.mode() == AggregateMode::Partial);
+        let emitted = Arc::new(work.allowance());
+        let passed = Arc::clone(&emitted);
+        let input = input.inspect(move |_| passed.hold(0)).boxed();
         let inputs = Inputs::only(work.partition, vec![at_end(input, move || watcher.end_input())]);
-        Ok(self.fed.execute(work.partition, work.context_for(pool, width, inputs)?)?.boxed())
+        let groups = self.fed.execute(work.partition, work.context_for(pool, width, inputs)?)?;
+        let charge = move |batch: &Result<RecordBatch>| match batch {
+            Ok(batch) if is_partial => emitted.hold(batch.get_array_memory_size()),
+            _ => {}
+        };
+        Ok(groups.inspect(charge).boxed())
     }
 
     async fn filter(self, work: Workspace) -> Result<Batches> {
