@@ -238,7 +238,8 @@ impl Draft {
         self.fold();
         let behind = self.image.stored_at.map(|at| at.abs_diff(offset) as usize);
         let is_due = behind.is_none_or(|behind| behind * STORE_SHARE > self.image.rows());
-        if (is_due || self.has_spilled) && self.store().is_none() && self.has_spilled {
+        let is_stored = (is_due || self.has_spilled) && self.store().is_some();
+        if self.has_spilled && !is_stored {
             // The image in memory still needs these files.
             self.writer.iter_mut().for_each(PackWriter::commit);
         }

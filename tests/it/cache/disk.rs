@@ -68,8 +68,7 @@ async fn damage_costs_one_fetch() {
         bytes.iter_mut().step_by(500).for_each(|byte| *byte ^= 1);
         Some(bytes)
     };
-    let damages: [fn(Vec<u8>) -> Option<Vec<u8>>; 3] =
-        [flip, |bytes| Some(bytes[..bytes.len() / 2].to_vec()), |_| None];
+    let damages = [flip, |bytes: Vec<u8>| Some(bytes[..bytes.len() / 2].to_vec()), |_| None];
     for (damage, kind) in damages.iter().flat_map(|damage| [(damage, "pack"), (damage, "index")]) {
         for file in files_below(dir.path()).iter().filter(|f| f.extension().unwrap() == kind) {
             match damage(fs::read(file).unwrap()) {
