@@ -9,7 +9,6 @@ use fluss_client::meta::Client;
 use parking_lot::Mutex;
 
 use crate::access::Access;
-use crate::points::Shapes;
 
 pub(crate) struct Engine {
     pub(crate) context: SessionContext,
@@ -17,7 +16,6 @@ pub(crate) struct Engine {
     pub(crate) access: Access,
     /// The statements named by SQL's `PREPARE`.
     pub(crate) prepared: Mutex<HashMap<String, Prepare>>,
-    pub(crate) shapes: Shapes,
 }
 
 impl Engine {

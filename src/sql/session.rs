@@ -44,6 +44,7 @@ use crate::statement::Statement;
 #[derive(Clone)]
 pub struct FlussSession {
     engine: Arc<Engine>,
+    shapes: Arc<Shapes>,
 }
 
 /// Sets up a [`FlussSession`].
@@ -98,9 +99,8 @@ impl FlussSessionBuilder {
         } else {
             fluss_provider::install_fluss(&context, &connection)?;
         }
-        let (prepared, shapes) = (Mutex::default(), Shapes::default());
-        let engine = Engine { context, connection, access, prepared, shapes };
-        Ok(FlussSession { engine: Arc::new(engine) })
+        let engine = Engine { context, connection, access, prepared: Mutex::default() };
+        Ok(FlussSession { engine: Arc::new(engine), shapes: Arc::default() })
     }
 }
 
@@ -163,14 +163,14 @@ impl FlussSession {
             let state = self.engine.context.state();
             let shape = Shape::of(sql, state.config_options());
             if let Some(shape) = &shape
-                && let Some(output) = self.engine.run_shape(&state, shape).await?
+                && let Some(output) = self.shapes.run(&self.engine, &state, shape).await?
             {
                 return Ok(output);
             }
             let statement = Statement::plan(&self.engine, &state, sql).await?;
             let output = statement.execute_in(&state, Vec::new()).await?;
             if let Some(shape) = shape {
-                self.engine.shapes.note(shape, &output);
+                self.shapes.note(shape, &output);
             }
             Ok(output)
         })

@@ -42,6 +42,25 @@ impl Default for Shapes {
 }
 
 impl Shapes {
+    /// The rows of a statement from the plan that is kept for its shape, if there is one and it holds.
+    pub(crate) async fn run(
+        &self,
+        engine: &Engine,
+        state: &SessionState,
+        shape: &Shape,
+    ) -> Result<Option<Output>> {
+        let Some(point) = self.0.lock().get(&shape.tokens).cloned() else { return Ok(None) };
+        let Some(template) = point.template(state, shape.template(engine, state)).await else {
+            return Ok(None);
+        };
+        let Some(values) = shape.values(&template.parameters) else { return Ok(None) };
+        let output = template.run_by_name(state, values).await?;
+        if output.is_none() {
+            point.forget();
+        }
+        Ok(output)
+    }
+
     /// Takes note of a statement that was planned afresh.
     pub(crate) fn note(&self, shape: Shape, output: &Output) {
         let point = self.0.lock().get(&shape.tokens).cloned().unwrap_or_default();
@@ -100,30 +119,10 @@ impl Shape {
         };
         self.literals.iter().zip(types).map(value).collect()
     }
-}
 
-impl Engine {
-    /// The rows of a statement from the plan that is kept for its shape, if there is one and it holds.
-    pub(crate) async fn run_shape(
-        &self,
-        state: &SessionState,
-        shape: &Shape,
-    ) -> Result<Option<Output>> {
-        let Some(point) = self.shapes.0.lock().get(&shape.tokens).cloned() else { return Ok(None) };
-        let Some(template) = point.template(state, self.template(state, shape)).await else {
-            return Ok(None);
-        };
-        let Some(values) = shape.values(&template.parameters) else { return Ok(None) };
-        let output = template.run_by_name(state, values).await?;
-        if output.is_none() {
-            point.forget();
-        }
-        Ok(output)
-    }
-
-    async fn template(&self, state: &SessionState, shape: &Shape) -> Option<Template> {
-        let tokens = || Ok(shape.tokens.iter().cloned().map(TokenWithSpan::wrap).collect());
-        let Action::Plan(plan) = self.plan(state, &tokens).await.ok()? else { return None };
+    async fn template(&self, engine: &Engine, state: &SessionState) -> Option<Template> {
+        let tokens = || Ok(self.tokens.iter().cloned().map(TokenWithSpan::wrap).collect());
+        let Action::Plan(plan) = engine.plan(state, &tokens).await.ok()? else { return None };
         let parameters = parameters::describe(&plan).ok()?;
         let types: Vec<_> = parameters.fields().iter().map(|f| f.data_type().clone()).collect();
         let template = Template::new(state, &plan, types).await?;
@@ -135,7 +134,7 @@ impl Engine {
         let [name] = <[_; 1]>::try_from(Relations::of(&statement).tables).ok()?;
         let normalizes = config.sql_parser.enable_ident_normalization;
         let name = object_name_to_table_reference(name.into(), normalizes).ok()?;
-        (name == template.name && template.parameters.len() == shape.literals.len())
+        (name == template.name && template.parameters.len() == self.literals.len())
             .then_some(template)
     }
 }
