@@ -45,6 +45,8 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    /// How many of the message's last bytes are advice.
+    advice: usize,
     code: Option<i32>,
 }
 
@@ -60,7 +62,7 @@ macro_rules! constructors {
 impl Error {
     /// Makes an error of the given kind.
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string(), code: None }
+        Self { kind, message: message.to_string(), advice: 0, code: None }
     }
 
     constructors! {
@@ -101,6 +103,20 @@ impl Error {
             self.message.insert_str(0, &prefix);
         }
         self
+    }
+
+    /// Adds a way out that a query has, and that a caller with other means may replace.
+    #[doc(hidden)]
+    pub fn with_advice(mut self, advice: &str) -> Self {
+        self.message.extend([" ", advice]);
+        self.advice += 1 + advice.len();
+        self
+    }
+
+    /// The message without that advice, if it has any.
+    #[doc(hidden)]
+    pub fn without_advice(&self) -> Option<&str> {
+        self.message.get(..self.message.len() - self.advice).filter(|_| self.advice > 0)
     }
 
     /// Remembers the error code that a server sent.

@@ -8,15 +8,12 @@ pub(crate) fn advise(error: Error) -> Error {
     if error.kind() != ErrorKind::OffsetOutOfRange {
         return error;
     }
-    let message = error.to_string();
-    let (problem, skip) = match message.split_once(" Start from 'earliest'") {
-        Some((problem, _)) => {
-            (problem, " To go on without the expired rows, set auto.offset.reset = earliest.")
-        }
-        None => (message.as_str(), ""),
-    };
+    let skip = "To go on without those rows, set auto.offset.reset = earliest.";
+    let problem = error
+        .without_advice()
+        .map_or_else(|| error.to_string(), |problem| format!("{problem} {skip}"));
     let message = format!(
-        "{problem}{skip} To start the job over, empty its targets and delete the checkpoint directory."
+        "{problem} To start the job over, empty its targets and delete the checkpoint directory."
     );
     Error::new(error.kind(), message)
 }

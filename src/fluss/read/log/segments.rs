@@ -68,10 +68,11 @@ pub(super) fn gap_at(log: &RemoteLog, offset: i64) -> Option<(i64, Error)> {
     let later = log.segments.iter().filter(|segment| segment.end_offset > offset);
     let next = later.map(|segment| segment.start_offset).min().filter(|next| *next > offset)?;
     let message = format!(
-        "the server has lost the offsets from {offset} up to {next}: no tiered segment holds them. \
-         Start from {next}, or set 'auto.offset.reset' to 'earliest' to skip them."
+        "the server has lost the offsets from {offset} up to {next}: no tiered segment holds them."
     );
-    Some((next, Error::new(ErrorKind::OffsetOutOfRange, message)))
+    let advice =
+        format!("Start from {next}, or set 'auto.offset.reset' to 'earliest' to skip them.");
+    Some((next, Error::new(ErrorKind::OffsetOutOfRange, message).with_advice(&advice)))
 }
 
 fn cut_short(file: &str) -> Error {

@@ -137,11 +137,11 @@ impl Pump {
                 BucketPosition::Offset(earliest)
             }
             _ => {
-                let message = format!(
-                    "offset {offset} has expired (the log now starts at {earliest}). Start from 'earliest' \
-                     to skip the gap, or from 'full' to reload the table."
-                );
-                return Err(Error::new(ErrorKind::OffsetOutOfRange, message));
+                let message =
+                    format!("offset {offset} has expired (the log now starts at {earliest}).");
+                return Err(Error::new(ErrorKind::OffsetOutOfRange, message).with_advice(
+                    "Start from 'earliest' to skip the gap, or from 'full' to reload the table.",
+                ));
             }
         };
         Ok(true)
