@@ -112,7 +112,7 @@ impl Engine {
                 "a view or external table of this name already exists",
             ))
         } else {
-            self.client().create_table(&name, &definition, false).await
+            self.client().create_table(&name, &definition).await
         };
         match (created, create.if_exists) {
             (Ok(()), _) => Ok(Some(name)),
@@ -178,7 +178,9 @@ impl Engine {
                 }
             }
             Change::Properties(changes) => {
-                changes.iter().try_for_each(|(key, _)| check_alterable(key))?;
+                changes.iter().try_for_each(|(key, value)| {
+                    check_alterable(&table.name, key, value.as_deref())
+                })?;
                 self.client().alter_properties(&table.name, changes).await?;
             }
             Change::AddPartitions { partitions, if_not_exists } => {

@@ -45,13 +45,30 @@ pub(crate) fn position<'a>(name: &str, columns: impl Iterator<Item = &'a String>
 
 /// Refuses to alter an option that stands for part of the table's shape. The server would store
 /// it as a custom property, and change nothing.
-pub(crate) fn check_alterable(key: &str) -> Result<()> {
-    if key.starts_with("bucket.") || key.starts_with("fields.") || key == AUTO_INCREMENT {
-        return Err(Error::unsupported(format!(
-            "'{key}' is fixed when a table is created: copy the table with CREATE TABLE ... WITH (...) AS SELECT"
-        )));
+pub(crate) fn check_alterable(table: &TableName, key: &str, value: Option<&str>) -> Result<()> {
+    if !key.starts_with("bucket.") && !key.starts_with("fields.") && key != AUTO_INCREMENT {
+        return Ok(());
     }
-    Ok(())
+    let name = |suffix| {
+        format!(
+            "{}.{}",
+            quote_name(&table.database),
+            quote_name(&format!("{}{suffix}", table.table))
+        )
+    };
+    let (old, new) = (name(""), name("_new"));
+    let create = match value {
+        Some(value) => format!(
+            "CREATE TABLE {new} WITH ({} = {}) LIKE {old}",
+            quote_text(key),
+            quote_text(value)
+        ),
+        None => format!("what SHOW CREATE TABLE {old} gives, for {new} and without that option"),
+    };
+    Err(Error::unsupported(format!(
+        "'{key}' is fixed when a table is created. For a copy with the same keys, partitions and other \
+         options, run: {create}; INSERT INTO {new} SELECT * FROM {old}"
+    )))
 }
 
 impl TableSpec {

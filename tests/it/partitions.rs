@@ -118,3 +118,20 @@ async fn partition_dropped_under_a_bounded_scan_is_an_error() {
     let message = within(&sql, scan.row_count()).await.unwrap_err().to_string();
     assert!(message.contains("dropped"), "{message}");
 }
+
+#[tokio::test]
+async fn advice_for_another_bucket_count_keeps_keys_partitions_and_options() {
+    let db = Db::new().await;
+    db.run(
+        "CREATE TABLE t (k INT, p STRING, v INT, PRIMARY KEY (k, p) NOT ENFORCED) PARTITIONED BY (p)
+           WITH ('bucket.num' = '2', 'table.log.ttl' = '3d');
+         INSERT INTO t VALUES (1, 'a', 1), (2, 'b', 2)",
+    )
+    .await;
+    let refusal = db.error("ALTER TABLE t SET ('bucket.num' = '5')").await;
+    db.run(refusal.split_once("run: ").unwrap().1).await;
+    db.check("SELECT * FROM t_new", &["1|a|1", "2|b|2"]).await;
+    let old = db.rows("SHOW CREATE TABLE t").await.concat();
+    let new = db.rows("SHOW CREATE TABLE t_new").await.concat();
+    assert_eq!(new.replace("t_new", "t").replace("'5'", "'2'"), old);
+}

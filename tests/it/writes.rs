@@ -127,3 +127,18 @@ async fn table_that_is_created_again_at_once_takes_added_columns() {
         db.check("SELECT * FROM t", &["1|NULL", "2|5"]).await;
     }
 }
+
+/// A coordinator overlooks one table in some hundreds of those that are created like this.
+#[tokio::test]
+async fn tables_that_are_created_at_once_can_all_be_written() {
+    let db = &Db::new().await;
+    let create = async |creator: usize| {
+        for n in 0..25 {
+            let table = format!("t{creator}_{n}");
+            db.run(&format!("CREATE TABLE {table} (n INT)")).await;
+            db.check(&format!("INSERT INTO {table} VALUES ({n})"), &["1"]).await;
+            db.run(&format!("DROP TABLE {table}")).await;
+        }
+    };
+    futures::future::join_all((0..4).map(create)).await;
+}

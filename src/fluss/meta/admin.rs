@@ -1,11 +1,9 @@
-//! Listing, describing, creating, changing and dropping databases, tables and partitions.
+//! Listing, describing, changing and dropping databases, tables and partitions.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use fluss_core::error::{Error, ErrorKind, Result, did_you_mean};
-use fluss_core::runtime::Backoff;
 use serde_json::json;
 
 use super::client::Client;
@@ -16,9 +14,6 @@ use crate::format::{
     Column, TableDefinition, TableName, columns_from_json, is_valid_name, type_to_json,
 };
 use crate::wire::{code, messages as wire};
-
-/// A deletion takes a moment, unless a server with one of its replicas is down.
-const DELETION_WAIT: Duration = Duration::from_secs(5);
 
 impl Client {
     pub async fn databases(&self) -> Result<Vec<String>> {
@@ -147,38 +142,6 @@ impl Client {
         })
         .await
         .map(drop)
-    }
-
-    pub async fn create_table(
-        &self,
-        name: &TableName,
-        table: &TableDefinition,
-        if_not_exists: bool,
-    ) -> Result<()> {
-        self.require(release::needs_of_table(table)).await?;
-        self.await_deletion(name).await;
-        let request = wire::CreateTable {
-            path: name.into(),
-            json: table.to_json().into(),
-            ignore_if_exists: if_not_exists,
-        };
-        self.command(&request).await.map(drop)
-    }
-
-    /// Waits until the coordinator has finished deleting any dropped table of this name.
-    ///
-    /// At that moment it forgets the name, even if a new table has it by then. It would then never tell
-    /// the leaders of a column that is added to the new table, and they would refuse every upsert.
-    async fn await_deletion(&self, name: &TableName) {
-        let request = wire::Metadata { tables: vec![name.into()], ..Default::default() };
-        let mut backoff = Backoff::new(DELETION_WAIT);
-        while self.command(&request).await.is_ok_and(|held| !held.tables.is_empty())
-            && let Err(missing) = self.table(name).await
-        {
-            if backoff.after(missing).await.is_err() {
-                return log::warn!("the coordinator is still deleting an earlier table {name}");
-            }
-        }
     }
 
     pub async fn drop_table(&self, name: &TableName, if_exists: bool) -> Result<()> {

@@ -4,6 +4,7 @@
 
 mod admin;
 mod client;
+mod creation;
 mod lake;
 mod leaders;
 mod offsets;
