@@ -17,7 +17,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::ServerName;
 
-use crate::messages::{Command, Connect, Empty, Id};
+use crate::messages::{Command, Connect, Deliver, Empty, Id};
 
 /// The most that a frame, or an entry once decompressed, may hold.
 pub(crate) const MAX_BYTES: usize = 256 << 20;
@@ -25,7 +25,14 @@ pub(crate) const MAX_BYTES: usize = 256 << 20;
 const TRUSTED_BYTES: usize = 8 << 20;
 
 /// The entries that a broker pushes while the consumer has permits. No entry follows an error.
-pub(crate) type Inbox = mpsc::UnboundedReceiver<Result<(Id, Bytes)>>;
+pub(crate) type Inbox = mpsc::UnboundedReceiver<Result<Delivery>>;
+
+pub(crate) struct Delivery {
+    pub(crate) id: Id,
+    pub(crate) bytes: Bytes,
+    /// If some of the batch's messages have been acknowledged, a bit for each of the others.
+    pub(crate) unacknowledged: Vec<u64>,
+}
 
 trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
@@ -127,12 +134,13 @@ fn refusal(code: i32, message: &str) -> Error {
     match code {
         3 => Error::new(
             ErrorKind::Denied,
-            format!("authentication failed ({message}). Check 'token' or 'token_file'."),
+            format!("authentication failed ({message}). Check the token or the certificate."),
         ),
         4 => Error::new(ErrorKind::Denied, format!("not authorised ({message})")),
         5 => Error::unavailable(format!("another consumer holds the subscription ({message})")),
         11 => Error::not_found("it does not exist. Check its name, or create it in Pulsar."),
-        10 | 12 | 17..=19 | 22 => Error::invalid(message),
+        19 => Error::unavailable(format!("another consumer holds these key ranges ({message})")),
+        10 | 12 | 17 | 18 | 22 => Error::invalid(message),
         _ => Error::unavailable(message),
     }
 }
@@ -207,15 +215,16 @@ async fn transmit(
 async fn receive(
     input: impl AsyncRead + Unpin,
     waiting: &Waiting,
-    incoming: &mpsc::UnboundedSender<Result<(Id, Bytes)>>,
+    incoming: &mpsc::UnboundedSender<Result<Delivery>>,
     outbox: &mpsc::UnboundedSender<Command>,
 ) -> Result<()> {
     let mut input = BufReader::with_capacity(64 << 10, input);
     loop {
         let (command, rest) = read(&mut input).await?;
         match command {
-            Some(Command::Deliver(deliver)) => {
-                drop(incoming.send(Ok((deliver.id.ok_or_else(unexpected)?, rest))))
+            Some(Command::Deliver(Deliver { id, unacknowledged })) => {
+                let id = id.ok_or_else(unexpected)?;
+                drop(incoming.send(Ok(Delivery { id, bytes: rest, unacknowledged })))
             }
             Some(Command::CloseConsumer(_)) => {
                 drop(incoming.send(Err(Error::unavailable("the broker closed the consumer"))))

@@ -5,15 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fluss_core::error::{Error, ErrorKind, Result};
-use fluss_core::options::Secret;
 use fluss_core::runtime::Backoff;
 use parking_lot::Mutex;
-use tokio_rustls::TlsConnector;
-use tokio_rustls::rustls::pki_types::CertificateDer;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
+use tokio_rustls::rustls::RootCertStore;
 
 use crate::channel::{Channel, Inbox, unexpected};
+use crate::credentials::Credentials;
 use crate::messages::{
     Ack, Command, Connect, Flow, GetSchema, Id, LastId, Lookup, Partitions, Registered, Seek,
     Subscribe, Topics,
@@ -32,9 +29,7 @@ const CONSUMER: u64 = 0;
 pub(crate) struct Settings {
     pub(crate) addresses: Vec<String>,
     pub(crate) tls: bool,
-    pub(crate) tls_ca_file: Option<String>,
-    pub(crate) token: Option<Secret<String>>,
-    pub(crate) token_file: Option<String>,
+    pub(crate) credentials: Credentials,
     pub(crate) listener: Option<String>,
     pub(crate) timeout: Duration,
 }
@@ -64,24 +59,10 @@ pub(crate) fn parse_url(url: &str) -> Result<(Vec<String>, bool)> {
     Ok((addresses.ok_or_else(refuse)?, tls))
 }
 
-fn connector(ca_file: Option<&str>) -> Result<TlsConnector> {
-    let certificates = match ca_file {
-        Some(path) => CertificateDer::pem_file_iter(path)
-            .and_then(|all| all.collect::<Result<Vec<_>, _>>())
-            .map_err(|e| Error::storage(format!("cannot read certificates from {path}: {e}")))?,
-        None => rustls_native_certs::load_native_certs().certs,
-    };
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(certificates);
-    #[allow(deprecated)] // `aws-lc-rs` needs CMake to build, and Flight SQL uses `ring` already.
-    let config = ClientConfig::builder_with_provider(Arc::new(crypto::ring::default_provider()));
-    let config = config.with_safe_default_protocol_versions().map_err(Error::other)?;
-    Ok(TlsConnector::from(Arc::new(config.with_root_certificates(roots).with_no_client_auth())))
-}
-
 pub(crate) struct Client {
     settings: Settings,
-    tls: Option<TlsConnector>,
+    /// The certificates to trust, if the service has TLS.
+    roots: Option<Arc<RootCertStore>>,
     service: Mutex<Option<Arc<Channel>>>,
 }
 
@@ -92,9 +73,10 @@ impl fmt::Debug for Client {
 }
 
 impl Client {
-    pub(crate) fn new(settings: Settings) -> Result<Self> {
-        let tls = settings.tls.then(|| connector(settings.tls_ca_file.as_deref())).transpose()?;
-        Ok(Self { settings, tls, service: Mutex::new(None) })
+    pub(crate) fn new(mut settings: Settings) -> Result<Self> {
+        settings.credentials.oauth2.reset();
+        let roots = settings.tls.then(|| settings.credentials.roots()).transpose()?.map(Arc::new);
+        Ok(Self { settings, roots, service: Mutex::new(None) })
     }
 
     /// Repeats `attempt` while the service is unavailable, for one time-out at most.
@@ -113,23 +95,17 @@ impl Client {
     }
 
     async fn open(&self, address: &str, proxy_to: Option<String>) -> Result<(Channel, Inbox)> {
-        // The file is read each time, so that a token can be renewed under a running job.
-        let token = match (&self.settings.token, &self.settings.token_file) {
-            (Some(token), _) => Some(token.0.clone()),
-            (None, Some(path)) => Some(
-                std::fs::read_to_string(path)
-                    .map_err(|e| Error::storage(format!("cannot read the token's file: {e}")))?,
-            ),
-            (None, None) => None,
-        };
+        let Settings { credentials, timeout, .. } = &self.settings;
+        let (method, proof) = credentials.proof(*timeout).await?.unzip();
         let hello = Connect {
             client_version: concat!("datafusion-fluss-", env!("CARGO_PKG_VERSION")).to_owned(),
             protocol_version: PROTOCOL_VERSION,
-            auth_method: token.is_some().then(|| "token".to_owned()),
-            auth_data: token.map(|token| token.trim().as_bytes().to_vec()),
+            auth_method: method.map(str::to_owned),
+            auth_data: proof.map(String::into_bytes),
             proxy_to,
         };
-        Channel::open(address, self.tls.clone(), hello, self.settings.timeout).await
+        let tls = self.roots.as_ref().map(|roots| credentials.tls(roots)).transpose()?;
+        Channel::open(address, tls, hello, *timeout).await
     }
 
     /// Connects to the first of the service's addresses that answers.
@@ -170,7 +146,7 @@ impl Client {
             let Command::LookupResponse(found) = asked.call(lookup).await? else {
                 return Err(unexpected());
             };
-            let url = if self.tls.is_some() { &found.tls_url } else { &found.url };
+            let url = if self.settings.tls { &found.tls_url } else { &found.url };
             let Some((_, address)) = url.split_once("://") else {
                 return Err(Error::unavailable(
                     "its broker advertises no address for the service URL's scheme",
@@ -263,6 +239,7 @@ impl Client {
         topic: &str,
         name: &str,
         from: MessageId,
+        read_compacted: bool,
     ) -> Result<(Consumer, Inbox)> {
         let start = match from == MessageId::default() {
             true => Id { ledger: -1, entry: -1 },
@@ -272,6 +249,7 @@ impl Client {
             topic: topic.to_owned(),
             subscription: unique(name),
             start: Some(start),
+            read_compacted,
             ..Default::default()
         })
         .await
@@ -282,15 +260,8 @@ fn unique(prefix: &str) -> String {
     format!("{prefix}-{}", uuid::Uuid::new_v4().simple())
 }
 
-/// The place that follows an entry. A topic without entries reports negative numbers.
-pub(crate) fn after(id: &Id) -> MessageId {
-    match id.ledger {
-        ..0 => MessageId::default(),
-        ledger => MessageId { ledger, entry: id.entry.saturating_add(1).max(0), index: 0 },
-    }
-}
-
 /// How far a topic and a subscription to it have come.
+#[derive(Default)]
 pub(crate) struct Progress {
     /// The place after the topic's last message.
     pub(crate) end: MessageId,
@@ -338,8 +309,8 @@ impl Consumer {
             .await?
         {
             Command::LastIdResponse(answer) => Ok(Progress {
-                end: after(&answer.last.ok_or_else(unexpected)?),
-                acknowledged: answer.acknowledged.as_ref().map(after),
+                end: MessageId::after(&answer.last.ok_or_else(unexpected)?),
+                acknowledged: answer.acknowledged.as_ref().map(MessageId::after),
             }),
             _ => Err(unexpected()),
         }

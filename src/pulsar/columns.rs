@@ -8,6 +8,9 @@ use fluss_core::types::{RowField, SqlType, TypeKind, TypeParser};
 
 /// How deep types may nest.
 pub(crate) const MAX_DEPTH: usize = 32;
+/// The most types in a schema, counting each use of a named type. A short schema can expand
+/// exponentially, if each of its named types uses the previous type twice.
+pub(crate) const MAX_TYPES: usize = 65_536;
 
 const PARSER: TypeParser = TypeParser {
     max_depth: MAX_DEPTH,

@@ -10,6 +10,7 @@ use crate::cursor::PulsarStop;
 use crate::job;
 use crate::source::PulsarSource;
 use crate::spec::{OPTIONS, Spec};
+use crate::subscription::Roll;
 
 /// The connector behind `pulsar_scan`, `STORED AS PULSAR` and the job plugin `Pulsar`.
 #[derive(Debug)]
@@ -48,8 +49,10 @@ impl Connector for Pulsar {
 
 fn opener(spec: Spec) -> Result<Opener> {
     spec.check()?;
+    let roll = Arc::<Roll>::default();
     Ok(Arc::new(move || {
-        let source = PulsarSource::load(spec.clone());
-        async move { Ok(Arc::new(source.await?) as Arc<dyn Source>) }.boxed()
+        let (spec, roll) = (spec.clone(), Arc::clone(&roll));
+        async move { Ok(Arc::new(PulsarSource::load_in(spec, &roll).await?) as Arc<dyn Source>) }
+            .boxed()
     }))
 }

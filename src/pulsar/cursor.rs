@@ -9,13 +9,16 @@ use fluss_core::options::parse_timestamp;
 use crate::position::MessageId;
 
 /// The id of a message. It parses from `ledger:entry[:partition[:index]]`, which is how the column
-/// `__message_id` and Pulsar's Java client spell it. Without an index it means a whole batch.
+/// `__message_id` and Pulsar's Java client spell it. Without an index it means a whole batch. A
+/// message that was sent in chunks has the ids of its first and its last, with `;` between them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct PulsarMessageId {
     ledger: i64,
     entry: i64,
     partition: Option<i32>,
     index: Option<i32>,
+    /// The ledger and the entry of the first chunk.
+    first_chunk: Option<(i64, i64)>,
 }
 
 /// Where a read of a topic starts. It parses from the text that SQL uses.
@@ -50,7 +53,8 @@ pub enum PulsarStop {
     At(PulsarMessageId),
     /// After this message.
     After(PulsarMessageId),
-    /// Before the first message published at or after this time, in milliseconds since 1970.
+    /// Before the first message published at or after this time, in milliseconds since 1970. The option
+    /// `stop_by` makes it an event time.
     Timestamp(i64),
 }
 
@@ -63,6 +67,10 @@ impl PulsarMessageId {
         MessageId { ledger: self.ledger, entry: self.entry, index: self.index.unwrap_or(0) }
     }
 
+    pub(crate) fn first_chunk(self) -> Option<MessageId> {
+        self.first_chunk.map(|(ledger, entry)| MessageId { ledger, entry, index: 0 })
+    }
+
     pub(crate) fn place_after(self) -> MessageId {
         match self.index {
             Some(index) => MessageId { index: index.saturating_add(1), ..self.place() },
@@ -71,6 +79,13 @@ impl PulsarMessageId {
     }
 
     fn parse(text: &str) -> Option<Self> {
+        let Some((first, last)) = text.split_once(';') else { return Self::parse_plain(text) };
+        let (first, last) = (Self::parse_plain(first)?, Self::parse_plain(last)?);
+        let first_chunk = Some((first.ledger, first.entry));
+        (first.place() <= last.place()).then_some(Self { first_chunk, ..last })
+    }
+
+    fn parse_plain(text: &str) -> Option<Self> {
         let numbers: Vec<i64> =
             text.split(':').map(|part| part.trim().parse().ok()).collect::<Option<_>>()?;
         let (ledger, entry, partition, index) = match numbers[..] {
@@ -82,14 +97,24 @@ impl PulsarMessageId {
         let given = |number: i64| {
             i32::try_from(number).ok().filter(|n| *n >= -1).map(|n| (n >= 0).then_some(n))
         };
-        let id = Self { ledger, entry, partition: given(partition)?, index: given(index)? };
-        (ledger >= 0 && entry >= 0).then_some(id)
+        let (partition, index) = (given(partition)?, given(index)?);
+        (ledger >= 0 && entry >= 0).then_some(Self {
+            ledger,
+            entry,
+            partition,
+            index,
+            first_chunk: None,
+        })
     }
 }
 
 impl fmt::Display for PulsarMessageId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}:{}", self.ledger, self.entry, self.partition.unwrap_or(-1))?;
+        let partition = self.partition.unwrap_or(-1);
+        if let Some((ledger, entry)) = self.first_chunk {
+            write!(f, "{ledger}:{entry}:{partition};")?;
+        }
+        write!(f, "{}:{}:{partition}", self.ledger, self.entry)?;
         self.index.map_or(Ok(()), |index| write!(f, ":{index}"))
     }
 }

@@ -1,5 +1,6 @@
 //! An entry as the broker stores it, taken apart into its messages.
 
+use std::borrow::Cow;
 use std::io::Read;
 
 use bytes::{Buf, Bytes};
@@ -14,11 +15,20 @@ const CHECKSUM_MAGIC: [u8; 2] = [0x0e, 0x01];
 /// No codec compresses by more than this ratio, so an entry that claims more is corrupt.
 const MAX_RATIO: usize = 1 << 15;
 
+/// What a producer has sent in one piece: a message, a batch of them, or a chunk of one.
+pub(crate) struct Entry {
+    pub(crate) id: Id,
+    pub(crate) metadata: EntryMetadata,
+    /// As it was compressed.
+    pub(crate) body: Bytes,
+    /// Where it began, if it has been put together from chunks.
+    pub(crate) first_chunk: Option<MessageId>,
+}
+
 pub(crate) struct Message {
     pub(crate) id: MessageId,
-    pub(crate) batched: bool,
-    /// Whether this is the last message of its entry.
-    last: bool,
+    batched: bool,
+    first_chunk: Option<MessageId>,
     pub(crate) publish_time: i64,
     pub(crate) schema_version: Bytes,
     pub(crate) metadata: MessageMetadata,
@@ -26,80 +36,101 @@ pub(crate) struct Message {
 }
 
 impl Message {
-    /// The place that follows this message.
-    pub(crate) fn next(&self) -> MessageId {
-        match self.last {
-            true => MessageId { entry: self.id.entry.saturating_add(1), index: 0, ..self.id },
-            false => MessageId { index: self.id.index + 1, ..self.id },
-        }
-    }
-
     /// The message's id as Pulsar's Java client prints it.
     pub(crate) fn label(&self, partition: i32) -> String {
         let MessageId { ledger, entry, index } = self.id;
-        match self.batched {
-            true => format!("{ledger}:{entry}:{partition}:{index}"),
-            false => format!("{ledger}:{entry}:{partition}"),
+        match self.first_chunk {
+            Some(first) => {
+                format!("{}:{}:{partition};{ledger}:{entry}:{partition}", first.ledger, first.entry)
+            }
+            None if self.batched => format!("{ledger}:{entry}:{partition}:{index}"),
+            None => format!("{ledger}:{entry}:{partition}"),
         }
     }
 }
 
-pub(crate) fn unpack(id: &Id, mut bytes: Bytes) -> Result<Vec<Message>> {
-    let short = || Error::corrupt("it is cut short");
-    if bytes.starts_with(&CHECKSUM_MAGIC) {
-        bytes.advance(CHECKSUM_MAGIC.len());
-        let checksum = bytes.try_get_u32().map_err(|_| short())?;
-        if checksum != crc_fast::crc32_iscsi(&bytes) {
-            return Err(Error::corrupt("its checksum is wrong"));
+fn short() -> Error {
+    Error::corrupt("it is cut short")
+}
+
+impl Entry {
+    pub(crate) fn parse(id: Id, mut bytes: Bytes) -> Result<Self> {
+        if bytes.starts_with(&CHECKSUM_MAGIC) {
+            bytes.advance(CHECKSUM_MAGIC.len());
+            let checksum = bytes.try_get_u32().map_err(|_| short())?;
+            if checksum != crc_fast::crc32_iscsi(&bytes) {
+                return Err(Error::corrupt("its checksum is wrong"));
+            }
         }
-    }
-    let entry =
-        EntryMetadata::decode(sized(&mut bytes).ok_or_else(short)?).map_err(Error::corrupt)?;
-    if entry.marker.is_some() {
-        return Ok(Vec::new());
-    }
-    if entry.chunks > 1 {
-        return Err(Error::unsupported(
-            "it is part of a chunked message, which cannot be read. Turn chunking off in the producer.",
-        ));
-    }
-    if !entry.encryption_keys.is_empty() {
-        return Err(Error::unsupported("it is encrypted, and cannot be read"));
-    }
-    let mut body = decompress(entry.compression, bytes, entry.uncompressed_size as usize)?;
-    let message = |index, last, metadata, payload| Message {
-        id: MessageId { ledger: id.ledger, entry: id.entry, index },
-        batched: entry.batch_size.is_some(),
-        last,
-        publish_time: entry.publish_time,
-        schema_version: entry.schema_version.clone(),
-        metadata,
-        payload,
-    };
-    let Some(count) = entry.batch_size else {
-        let metadata = MessageMetadata {
-            properties: entry.properties.clone(),
-            key: entry.key.clone(),
-            payload_size: 0,
-            event_time: entry.event_time,
-            null_value: entry.null_value,
-        };
-        return Ok(vec![message(0, true, metadata, body)]);
-    };
-    if count < 0 {
-        return Err(Error::corrupt(format!("it claims to hold {count} messages")));
-    }
-    let mut messages = Vec::with_capacity(count.min(4096) as usize);
-    for index in 0..count {
         let metadata =
-            MessageMetadata::decode(sized(&mut body).ok_or_else(short)?).map_err(Error::corrupt)?;
-        let size = metadata.payload_size as usize;
-        if size > body.len() {
-            return Err(short());
-        }
-        messages.push(message(index, index + 1 == count, metadata, body.split_to(size)));
+            EntryMetadata::decode(sized(&mut bytes).ok_or_else(short)?).map_err(Error::corrupt)?;
+        Ok(Self { id, metadata, body: bytes, first_chunk: None })
     }
-    Ok(messages)
+
+    /// How many permits it has taken.
+    pub(crate) fn permits(&self) -> usize {
+        self.metadata.batch_size.unwrap_or(1).max(1) as usize
+    }
+
+    /// What a broker hashes to choose the consumer of `message`, which is one of this entry's.
+    pub(crate) fn routing_key<'a>(&self, message: &'a Message) -> Cow<'a, [u8]> {
+        let given = message.metadata.ordering_key.as_deref().map(Cow::Borrowed);
+        given.or_else(|| message.metadata.key_bytes()).unwrap_or_else(|| {
+            let EntryMetadata { producer, sequence, .. } = &self.metadata;
+            [&producer[..], format!("-{sequence}").as_bytes()].concat().into()
+        })
+    }
+
+    /// Its messages, but for those that compaction has taken out.
+    pub(crate) fn messages(&self) -> Result<Vec<Message>> {
+        let entry = &self.metadata;
+        if entry.marker.is_some() {
+            return Ok(Vec::new());
+        }
+        if !entry.encryption_keys.is_empty() {
+            return Err(Error::unsupported("it is encrypted, and cannot be read"));
+        }
+        let mut body =
+            decompress(entry.compression, self.body.clone(), entry.uncompressed_size as usize)?;
+        let message = |index, metadata, payload| Message {
+            id: MessageId { index, ..MessageId::of(&self.id) },
+            batched: entry.batch_size.is_some(),
+            first_chunk: self.first_chunk,
+            publish_time: entry.publish_time,
+            schema_version: entry.schema_version.clone(),
+            metadata,
+            payload,
+        };
+        let Some(count) = entry.batch_size else {
+            let metadata = MessageMetadata {
+                properties: entry.properties.clone(),
+                key: entry.key.clone(),
+                key_is_base64: entry.key_is_base64,
+                ordering_key: entry.ordering_key.clone(),
+                event_time: entry.event_time,
+                null_value: entry.null_value,
+                ..Default::default()
+            };
+            return Ok(vec![message(0, metadata, body)]);
+        };
+        if count < 0 {
+            return Err(Error::corrupt(format!("it claims to hold {count} messages")));
+        }
+        let mut messages = Vec::with_capacity(count.min(4096) as usize);
+        for index in 0..count {
+            let metadata = MessageMetadata::decode(sized(&mut body).ok_or_else(short)?)
+                .map_err(Error::corrupt)?;
+            let size = metadata.payload_size as usize;
+            if size > body.len() {
+                return Err(short());
+            }
+            let payload = body.split_to(size);
+            if !metadata.compacted_out {
+                messages.push(message(index, metadata, payload));
+            }
+        }
+        Ok(messages)
+    }
 }
 
 fn decompress(codec: i32, packed: Bytes, size: usize) -> Result<Bytes> {
@@ -140,10 +171,8 @@ mod tests {
 
     fn read(entry: &[u8]) -> Result<Vec<Message>> {
         let checksum = crc_fast::crc32_iscsi(entry).to_be_bytes();
-        unpack(
-            &Id { ledger: 1, entry: 2 },
-            [&CHECKSUM_MAGIC[..], &checksum[..], entry].concat().into(),
-        )
+        let bytes = [&CHECKSUM_MAGIC[..], &checksum[..], entry].concat().into();
+        Entry::parse(Id { ledger: 1, entry: 2 }, bytes)?.messages()
     }
 
     #[test]
@@ -170,8 +199,8 @@ mod tests {
             assert_eq!(payloads, vec![Bytes::from("hello"); 3]);
             for entry in fluss_testkit::fuzz::bytes(&valid, 300) {
                 let messages = read(&entry).unwrap_or_default();
-                assert!(messages.windows(2).all(|pair| pair[0].next() == pair[1].id));
-                assert!(messages.last().is_none_or(|last| last.next().entry == 3));
+                assert!(messages.is_sorted_by(|a, b| a.id < b.id));
+                assert!(messages.iter().all(|message| message.id.entry == 2));
             }
         }
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use fluss_core::error::{Error, Result, did_you_mean};
 use fluss_core::options::parse_timestamp;
 
+use crate::auth_plugins;
 use crate::cursor::{PulsarStart, PulsarStop};
 use crate::spec::{OPTIONS, Spec, choose};
 
@@ -65,6 +66,9 @@ pub(crate) const IDENTIFYING: &[&str] = &[
     "cursor.stop.id",
     "subscription",
     "subscription.name",
+    "key_ranges",
+    "read_compacted",
+    "stop_by",
 ];
 
 /// The read that a job file's block describes. Without a stop, a `streaming` job never ends.
@@ -147,14 +151,12 @@ fn combined(
         ("cursor.reset.mode", _) => {
             spec.reset_to_latest = choose(value, &[("EARLIEST", false), ("LATEST", true)])?
         }
-        ("auth.plugin-class", _) if !value.ends_with("AuthenticationToken") => {
-            return Err(Error::unsupported("only AuthenticationToken is supported"));
-        }
         ("auth.plugin-class", _) => needed("auth.params").map(drop)?,
-        ("auth.params", _) => match value.strip_prefix("file:") {
-            Some(path) => spec.apply("token_file", path.strip_prefix("//").unwrap_or(path))?,
-            None => spec.apply("token", value.strip_prefix("token:").unwrap_or(value))?,
-        },
+        ("auth.params", _) => {
+            let class =
+                options.get("auth.plugin-class").map_or("AuthenticationToken", |c| c.trim());
+            auth_plugins::apply(spec, class, value)?
+        }
         // A time or an id is read only under its mode, so without that mode it would be ignored.
         _ => {
             let (cursor, last) = key.rsplit_once('.').unwrap_or_default();

@@ -1,7 +1,9 @@
 //! Apache Pulsar topics as a source.
 //!
 //! ```text
-//! spec ──source──▶ splits ──reader──▶ entries ──entry──▶ messages ──decode──▶ chunks
+//! spec ──source──▶ splits ──reader──▶ entries ──assembly, entry──▶ messages ──decode──▶ chunks
+//!          │                  │
+//!          │                 link
 //!          │                  │
 //!    subscription ──────▶  client ──▶ channel
 //! ```
@@ -14,22 +16,30 @@
 //! neither fetch a schema nor subscribe without creating the topic, and needs `protoc` to build.
 
 mod access;
+mod assembly;
+mod auth_plugins;
 mod channel;
 mod client;
 mod columns;
 mod connector;
+mod credentials;
 mod cursor;
 mod decode;
 mod decoder;
 mod entry;
 mod job;
+mod keys;
+mod link;
 mod messages;
+mod oauth2;
+mod place;
 mod position;
 mod reader;
 mod rows;
 mod source;
 mod spec;
 mod subscription;
+mod tee;
 mod topic;
 
 pub use self::connector::Pulsar;

@@ -3,6 +3,9 @@
 //! Ledger and entry ids are unsigned in the protocol, yet can hold -1. They are declared as signed
 //! here, which has the same encoding.
 
+use std::borrow::Cow;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 
 /// Declares messages. A `required` field is sent even when it is zero, as the broker insists.
@@ -15,16 +18,22 @@ macro_rules! messages {
     )*};
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash, prost::Message)]
+pub(crate) struct Id {
+    #[prost(int64, required, tag = "1")]
+    pub(crate) ledger: i64,
+    #[prost(int64, required, tag = "2")]
+    pub(crate) entry: i64,
+}
+
 messages! {
-    Id {
-        ledger: i64 = [int64, required, tag = "1"],
-        entry: i64 = [int64, required, tag = "2"],
-    }
     Property {
         key: Bytes = [bytes = "bytes", required, tag = "1"],
         value: Bytes = [bytes = "bytes", required, tag = "2"],
     }
     EntryMetadata {
+        producer: Bytes = [bytes = "bytes", tag = "1"],
+        sequence: i64 = [int64, tag = "2"],
         publish_time: i64 = [int64, required, tag = "3"],
         properties: Vec<Property> = [message, repeated, tag = "4"],
         key: Option<Bytes> = [bytes = "bytes", optional, tag = "6"],
@@ -34,15 +43,22 @@ messages! {
         event_time: i64 = [int64, tag = "12"],
         encryption_keys: Vec<Bytes> = [bytes = "bytes", repeated, tag = "13"],
         schema_version: Bytes = [bytes = "bytes", tag = "16"],
+        key_is_base64: bool = [bool, tag = "17"],
+        ordering_key: Option<Bytes> = [bytes = "bytes", optional, tag = "18"],
         marker: Option<i32> = [int32, optional, tag = "20"],
         null_value: bool = [bool, tag = "25"],
+        uuid: Bytes = [bytes = "bytes", tag = "26"],
         chunks: i32 = [int32, tag = "27"],
+        chunk: i32 = [int32, tag = "29"],
     }
     MessageMetadata {
         properties: Vec<Property> = [message, repeated, tag = "1"],
         key: Option<Bytes> = [bytes = "bytes", optional, tag = "2"],
         payload_size: u32 = [uint32, required, tag = "3"],
+        compacted_out: bool = [bool, tag = "4"],
         event_time: i64 = [int64, tag = "5"],
+        key_is_base64: bool = [bool, tag = "6"],
+        ordering_key: Option<Bytes> = [bytes = "bytes", optional, tag = "7"],
         null_value: bool = [bool, tag = "9"],
     }
     Connect {
@@ -61,11 +77,22 @@ messages! {
         consumer_name: String = [string, required, tag = "6"],
         durable: bool = [bool, required, tag = "8"],
         start: Option<Id> = [message, optional, tag = "9"],
+        read_compacted: bool = [bool, tag = "11"],
         from_earliest: bool = [bool, required, tag = "13"],
         create_topic: bool = [bool, required, tag = "15"],
+        key_shared: Option<KeyShared> = [message, optional, tag = "17"],
+    }
+    KeyShared {
+        mode: i32 = [int32, required, tag = "1"],
+        ranges: Vec<HashRange> = [message, repeated, tag = "3"],
+    }
+    HashRange {
+        start: i32 = [int32, required, tag = "1"],
+        end: i32 = [int32, required, tag = "2"],
     }
     Deliver {
         id: Option<Id> = [message, optional, tag = "2"],
+        unacknowledged: Vec<u64> = [uint64, repeated, packed = "false", tag = "4"],
     }
     Ack {
         consumer: u64 = [uint64, required, tag = "1"],
@@ -154,6 +181,23 @@ messages! {
     Registered {
         definition: Vec<u8> = [bytes = "vec", tag = "3"],
         kind: i32 = [int32, tag = "4"],
+        properties: Vec<Property> = [message, repeated, tag = "5"],
+    }
+}
+
+impl MessageMetadata {
+    /// The key as its producer gave it.
+    pub(crate) fn key_bytes(&self) -> Option<Cow<'_, [u8]>> {
+        let key = self.key.as_deref()?;
+        let decoded = self.key_is_base64.then(|| BASE64_STANDARD.decode(key).ok()).flatten();
+        Some(decoded.map_or(Cow::Borrowed(key), Cow::Owned))
+    }
+}
+
+impl Registered {
+    pub(crate) fn property(&self, name: &str) -> Option<&str> {
+        let property = self.properties.iter().find(|property| property.key == name.as_bytes())?;
+        str::from_utf8(&property.value).ok()
     }
 }
 

@@ -7,6 +7,8 @@ use chrono::DateTime;
 use fluss_core::source::Split;
 use serde::{Deserialize, Serialize};
 
+use crate::messages::Id;
+
 pub(crate) type TopicSplit = Split<TopicPosition, TopicEnd>;
 
 /// An entry of a ledger, and an index in the entry's batch.
@@ -15,6 +17,21 @@ pub(crate) struct MessageId {
     pub(crate) ledger: i64,
     pub(crate) entry: i64,
     pub(crate) index: i32,
+}
+
+impl MessageId {
+    /// The place of an entry's first message.
+    pub(crate) fn of(entry: &Id) -> Self {
+        Self { ledger: entry.ledger, entry: entry.entry, index: 0 }
+    }
+
+    /// The place that follows an entry. A topic without entries reports negative numbers.
+    pub(crate) fn after(entry: &Id) -> Self {
+        match entry.ledger {
+            ..0 => Self::default(),
+            ledger => Self { ledger, entry: entry.entry.saturating_add(1).max(0), index: 0 },
+        }
+    }
 }
 
 impl fmt::Display for MessageId {
@@ -28,7 +45,13 @@ impl fmt::Display for MessageId {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum TopicPosition {
     /// The first message from `next` on, published at `millis` or later if given.
-    Message { next: MessageId, millis: Option<i64> },
+    Message {
+        next: MessageId,
+        millis: Option<i64>,
+        /// The first chunk of the messages that began before `next` and end after it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        first_chunk: Option<MessageId>,
+    },
     /// How many entries have been read through a shared subscription, which gives them no order.
     #[serde(rename = "offset")]
     Count(i64),
@@ -50,6 +73,18 @@ pub(crate) enum TopicEnd {
 }
 
 impl TopicPosition {
+    pub(crate) fn at(next: MessageId) -> Self {
+        Self::Message { next, millis: None, first_chunk: None }
+    }
+
+    /// The first place that an ordered read still needs.
+    pub(crate) fn first_needed(&self) -> Option<MessageId> {
+        match *self {
+            Self::Message { next, first_chunk, .. } => first_chunk.or(Some(next)),
+            Self::Count(_) => None,
+        }
+    }
+
     /// The count of entries at which a shared read goes on.
     pub(crate) fn count(&self) -> i64 {
         match *self {
@@ -102,12 +137,24 @@ mod tests {
     #[test]
     fn positions_keep_the_json_of_released_checkpoints() {
         assert_stored_as(
-            TopicPosition::Message { next: ID, millis: None },
+            TopicPosition::at(ID),
             r#"{"message":{"next":{"ledger":7,"entry":500,"index":3},"millis":null}}"#,
         );
         assert_stored_as(
-            TopicPosition::Message { next: MessageId::default(), millis: Some(1_709_208_000_000) },
+            TopicPosition::Message {
+                next: MessageId::default(),
+                millis: Some(1_709_208_000_000),
+                first_chunk: None,
+            },
             r#"{"message":{"next":{"ledger":0,"entry":0,"index":0},"millis":1709208000000}}"#,
+        );
+        assert_stored_as(
+            TopicPosition::Message {
+                next: ID,
+                millis: None,
+                first_chunk: Some(MessageId::default()),
+            },
+            r#"{"message":{"next":{"ledger":7,"entry":500,"index":3},"millis":null,"first_chunk":{"ledger":0,"entry":0,"index":0}}}"#,
         );
         assert_stored_as(TopicPosition::Count(42), r#"{"offset":42}"#);
     }

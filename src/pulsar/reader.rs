@@ -1,6 +1,6 @@
 //! Reads one partition of a topic into chunks, and reconnects when its connection is lost.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,17 +8,19 @@ use bytes::Bytes;
 use fluss_core::error::{Error, ErrorKind, Result};
 use fluss_core::runtime;
 use fluss_core::runtime::Backoff;
-use fluss_core::source::{Chunk, Counter, Reader, Reservation, ScanContext, Split};
+use fluss_core::source::{Chunk, Counter, Reader, Reservation, ScanContext, Split, SplitId};
 use futures::stream::{self, BoxStream, StreamExt};
 
 use crate::access::TopicAccess;
-use crate::channel::Inbox;
-use crate::client::Consumer;
+use crate::assembly::Assembly;
+use crate::channel::Delivery;
 use crate::decoder::PulsarDecoder;
-use crate::entry::Message;
+use crate::entry::{Entry, Message};
+use crate::link::{Heard, Link};
 use crate::messages::Id;
-use crate::position::{MessageId, TopicEnd, TopicPosition, TopicSplit};
-use crate::{decode, entry, rows, topic};
+use crate::place::Place;
+use crate::position::{MessageId, TopicEnd, TopicSplit};
+use crate::{decode, rows, topic};
 
 /// How many bytes all splits of a scan prefetch together.
 const SCAN_PREFETCH: usize = 64 << 20;
@@ -31,10 +33,8 @@ const MAX_PERMITS: usize = 50_000;
 /// How many messages a split asks for while their size is unknown.
 const FIRST_PERMITS: usize = 16;
 
-/// How long a read waits in silence before it asks where the topic ends. A stream asks only to
-/// learn that the broker lives.
-const IDLE: Duration = Duration::from_millis(100);
-const STREAM_IDLE: Duration = Duration::from_secs(5);
+/// How often a partition that has been deleted is looked for, at the least.
+const ABSENCE: Duration = Duration::from_secs(5);
 
 pub(crate) struct PulsarReader {
     access: TopicAccess,
@@ -51,72 +51,62 @@ impl PulsarReader {
 
 impl Reader for PulsarReader {
     fn read(self: Arc<Self>, split: &Split) -> Result<BoxStream<'static, Result<Chunk>>> {
-        let split: TopicSplit = split.decode()?;
-        if split.position.is_at(split.end) {
+        let TopicSplit { id, position, end } = split.decode()?;
+        if position.is_at(end) {
             return Ok(stream::empty().boxed());
         }
-        if let Some(shared) = self.access.shared() {
-            shared.restart(&split.id, split.position.count());
-        }
-        let (next, millis) = match split.position {
-            TopicPosition::Message { next, millis } => (next, millis),
-            _ => (MessageId::default(), None),
-        };
         let read = Read {
-            topic: topic::name(&split.id),
             reservation: self.scan.memory.reserve(),
-            done: false,
+            reader: Arc::clone(&self),
+            id,
+            place: Place::new(position, end),
             link: None,
+            compacted_until: None,
+            goes_to_log: false,
             window: FIRST_PERMITS,
+            assembly: Assembly::default(),
+            yielded: HashSet::new(),
             messages: Vec::new(),
-            entries: Vec::new(),
             decoders: HashMap::new(),
-            reader: self,
-            split,
-            next,
-            millis,
         };
-        Ok(stream::try_unfold(read, Read::step).boxed())
+        let chunks = stream::try_unfold(read, Read::step).boxed();
+        let Some(shared) = self.access.shared().cloned() else { return Ok(chunks) };
+        // By the time that any member is polled, all have been planned.
+        let id = split.id.clone();
+        Ok(stream::once(async move { shared.share(&id, chunks) }).flatten().boxed())
     }
-}
-
-/// A consumer, for as long as its connection lasts.
-struct Link {
-    consumer: Arc<Consumer>,
-    inbox: Inbox,
-    /// How many messages the broker may yet send. It sends a batch whole, so this can go
-    /// below zero.
-    permits: i64,
 }
 
 struct Read {
     reader: Arc<PulsarReader>,
-    split: TopicSplit,
-    topic: String,
-    /// The position after `messages`.
-    next: MessageId,
-    /// Messages are skipped until one was published at this time or later.
-    millis: Option<i64>,
-    done: bool,
+    id: SplitId,
+    /// After `messages`. A shared read has none, and stays at the start.
+    place: Place,
     link: Option<Link>,
+    /// If the link is for the messages that only compaction has kept: where those end.
+    compacted_until: Option<MessageId>,
+    /// Whether the last link has read those to their end.
+    goes_to_log: bool,
     /// How many messages to ask for ahead.
     window: usize,
-    /// The messages of the next chunk, and the entries that they came in.
+    assembly: Assembly,
+    /// The entries that a shared read had yielded, and not acknowledged, when the link was made.
+    yielded: HashSet<Id>,
+    /// The messages of the next chunk.
     messages: Vec<Message>,
-    entries: Vec<Id>,
-    /// The decoder for each version of the schema that has been met.
+    /// The decoder for each version of the schema that has been met on this link.
     decoders: HashMap<Bytes, Arc<dyn PulsarDecoder>>,
     reservation: Box<dyn Reservation>,
 }
 
 impl Read {
     async fn step(mut self) -> Result<Option<(Chunk, Self)>> {
-        if self.done {
+        if self.place.has_ended {
             return Ok(None);
         }
         match self.chunk().await {
             Ok(chunk) => Ok(Some((chunk, self))),
-            Err(error) => Err(error.context(&self.topic)),
+            Err(error) => Err(error.context(topic::name(&self.id))),
         }
     }
 
@@ -137,53 +127,49 @@ impl Read {
         }
 
         let began = Instant::now();
+        reader.access.decoding.join_keys(&mut self.messages);
         let decoder = |message: &Message| {
             self.decoders
                 .get(&message.schema_version)
                 .unwrap_or(&reader.access.decoding.decoder)
                 .clone()
         };
-        let batch =
-            rows::batch(&reader.access, &reader.scan, &self.split.id, &self.messages, decoder)?;
+        let batch = rows::batch(&reader.access, &reader.scan, &self.id, &self.messages, decoder)?;
         reader.scan.metrics.add(Counter::DecodeNanos, began.elapsed().as_nanos() as usize);
         self.messages.clear();
 
-        let entries = std::mem::take(&mut self.entries);
+        let entries = std::mem::take(&mut self.assembly.settled);
         let position = match reader.access.shared() {
-            Some(shared) => shared.yielded(&self.split.id, entries),
-            None => TopicPosition::Message { next: self.next, millis: self.millis },
+            Some(shared) => shared.yielded(&self.id, entries),
+            None => self.place.position(),
         };
-        let lag = match self.split.end {
-            TopicEnd::Message { before, reached: true } if before.ledger == self.next.ledger => {
-                before.entry.saturating_sub(self.next.entry).max(0) as u64
-            }
-            _ => 0,
-        };
-        Chunk { batch, position, lag }.encode()
+        Chunk { batch, position, lag: self.place.lag() }.encode()
     }
 
     /// Gathers the next chunk's messages, maybe none, and their decoders. After a failure it can
     /// be called again, and then reconnects.
     async fn fill(&mut self) -> Result<()> {
-        if !self.done && self.messages.is_empty() {
-            let mut link = match self.link.take() {
-                Some(link) => link,
-                None => self.connect().await?,
+        if !self.place.has_ended && self.messages.is_empty() && self.assembly.settled.is_empty() {
+            let link = match self.link.take() {
+                Some(link) => Ok(link),
+                None => self.connect().await,
             };
-            self.gather(&mut link).await?;
-            self.link = (!self.done).then_some(link);
+            match link {
+                Ok(link) => self.link = self.gather(link).await?,
+                Err(error) => self.bear_absence(error).await?,
+            }
         }
         let access = &self.reader.access;
         let Some(ours) = &access.decoding.registered else { return Ok(()) };
         for message in &self.messages {
             let version = &message.schema_version;
             if !version.is_empty() && !self.decoders.contains_key(version) {
-                let theirs = access.client.schema(&self.split.id.table, Some(&version[..])).await?;
+                let theirs = access.client.schema(&self.id.table, Some(&version[..])).await?;
                 let found = theirs
                     .ok_or_else(|| Error::not_found("its schema has been deleted"))
                     .and_then(|theirs| decode::decoder(&theirs, ours));
                 let found = found.map_err(|e| {
-                    e.context(format_args!("message {}", message.label(self.split.id.bucket)))
+                    e.context(format_args!("message {}", message.label(self.id.bucket)))
                 })?;
                 self.decoders.insert(Bytes::copy_from_slice(version), found);
             }
@@ -193,133 +179,140 @@ impl Read {
 
     async fn connect(&mut self) -> Result<Link> {
         let access = &self.reader.access;
-        // Room for what is prefetched, and for the chunk that is being decoded.
-        self.reservation.resize(2 * self.reader.prefetch)?;
+        // The broker sends the chunks again, and a topic that was made anew counts its versions anew.
+        (self.assembly, self.decoders) = Default::default();
         if let Some(shared) = access.shared() {
-            let (consumer, inbox) = shared.join(&self.split.id, true).await?;
-            let consumer = Arc::new(consumer);
-            shared.read_by(&self.split.id, &consumer);
-            return Ok(Link { consumer, inbox, permits: 0 });
+            let joined;
+            (joined, self.yielded) = shared.rejoin(&self.id).await?;
+            let link = Link::new(joined);
+            shared.read_by(&self.id, &link.consumer);
+            return Ok(link);
         }
-        let (consumer, mut inbox) = access.browse(&self.split.id, self.next).await?;
-        if let Some(millis) =
-            self.millis.filter(|millis| *millis > 0 && self.next == MessageId::default())
-        {
-            consumer.seek(millis, &mut inbox).await?;
+        let (from, asked) = (self.place.first_needed(), access.spec.read_compacted);
+        // Once they have been read, there is no need to look for them.
+        if !std::mem::take(&mut self.goes_to_log) && asked.is_none() {
+            self.compacted_until = access.compacted_until(&self.id, from).await?;
         }
-        Ok(Link { consumer: Arc::new(consumer), inbox, permits: 0 })
+        let compacted = asked.unwrap_or(self.compacted_until.is_some());
+        let mut link = access.browse(&self.id, from, compacted).await?;
+        // A broker searches only its log for a time.
+        let may_seek = !compacted && from == MessageId::default();
+        if let Some(millis) = self.place.millis.filter(|millis| *millis > 0 && may_seek) {
+            link.seek(millis).await?;
+        }
+        Ok(link)
     }
 
-    async fn gather(&mut self, link: &mut Link) -> Result<()> {
-        let reader = Arc::clone(&self.reader);
-        self.top_up(link);
-        let mut arrived = self.wait(link).await?;
-        let (mut bytes, mut count, mut last) = (0_usize, 0_usize, None::<Id>);
-        while let Some((id, entry)) = arrived {
-            bytes += entry.len();
-            let messages = entry::unpack(&id, entry).map_err(|e| {
-                e.context(format_args!(
-                    "message {}:{}:{}",
-                    id.ledger, id.entry, self.split.id.bucket
-                ))
-            })?;
-            link.permits -= messages.len() as i64;
-            count += messages.len();
-            // The decompressed messages may be far larger than their entry.
-            let size: usize = messages.iter().map(|message| message.payload.len() + 64).sum();
-            self.window = (reader.prefetch / (size / messages.len().max(1)).max(1))
-                .clamp(1, MAX_PERMITS)
-                .min(self.window * 4);
-            self.accept(messages);
-            self.entries.push(id.clone());
-            last = Some(id);
-            let full = self.done
-                || count >= reader.scan.batch_rows
-                || bytes.max(size * self.entries.len()) >= reader.prefetch;
-            arrived = if full { None } else { link.inbox.try_recv().ok().transpose()? };
+    /// Waits a while if `error` says that the partition is deleted for now, and fails otherwise.
+    async fn bear_absence(&mut self, error: Error) -> Result<()> {
+        let access = &self.reader.access;
+        let now = chrono::Utc::now().timestamp_millis();
+        if !access.is_absence(&self.id, &error).await? {
+            return Err(error);
         }
-        reader.scan.metrics.add(Counter::BytesFetched, bytes);
-        if let Some(last) = last.filter(|_| !self.done) {
-            if reader.access.shared().is_none() {
-                // Unacknowledged, the temporary subscription would keep the broker from deleting
-                // messages that have been read.
-                link.consumer.pass(last);
+        match self.place.end {
+            TopicEnd::Message { reached: true, .. } => {
+                return Err(Error::not_found("it was deleted while it was read"));
             }
-            self.top_up(link);
+            TopicEnd::Time(millis) if now >= millis => self.place.has_ended = true,
+            _ => {
+                runtime::sleep(access.spec.discovery_interval.unwrap_or(ABSENCE).min(ABSENCE)).await
+            }
         }
         Ok(())
     }
 
-    fn top_up(&self, link: &mut Link) {
-        let window = self.window as i64;
-        if link.permits <= window / 2 {
-            link.consumer.permit(u32::try_from(window - link.permits).unwrap_or(u32::MAX));
-            link.permits = window;
-            self.reader.scan.metrics.add(Counter::Fetches, 1);
-        }
-    }
-
-    /// The next entry, or `None` if the topic has none at present.
-    async fn wait(&mut self, link: &mut Link) -> Result<Option<(Id, Bytes)>> {
-        let (began, end) = (Instant::now(), self.split.end);
-        loop {
-            let idle = if end == TopicEnd::Never { STREAM_IDLE } else { IDLE };
-            if let Some(arrived) = runtime::within(idle, link.inbox.recv()).await {
-                return arrived
-                    .unwrap_or_else(|| Err(Error::unavailable("the connection was lost")))
-                    .map(Some);
-            }
-            let now = chrono::Utc::now().timestamp_millis();
-            let progress = link.consumer.progress().await?;
-            if !link.inbox.is_empty() {
-                continue;
-            }
-            // The broker acknowledges for us what it will never send: markers, aborted
-            // transactions, and messages that have expired.
-            let passed = self.next.max(progress.acknowledged.unwrap_or_default());
-            let caught_up = passed >= progress.end;
-            self.done = match end {
-                TopicEnd::Message { before, reached } => {
-                    passed.min(progress.end) >= before || (reached && caught_up)
+    /// Takes the entries that have come, or waits a while for one. Gives `link` back if it has more.
+    async fn gather(&mut self, mut link: Link) -> Result<Option<Link>> {
+        let reader = Arc::clone(&self.reader);
+        // Room for what is prefetched, and for the chunk that is being decoded.
+        self.reservation.resize(2 * reader.prefetch + self.assembly.bytes())?;
+        self.top_up(&mut link);
+        let until = self.compacted_until;
+        let end =
+            until.map_or(self.place.end, |before| TopicEnd::Message { before, reached: true });
+        let mut arrived =
+            match link.wait(self.place.next, end, reader.access.spec.client.timeout).await? {
+                Heard::Entry(delivery) => Some(delivery),
+                Heard::Nothing => None,
+                Heard::End if until.is_some() => return Ok(self.leave_compacted()),
+                Heard::End => {
+                    self.place.has_ended = true;
+                    None
                 }
-                TopicEnd::Time(millis) => caught_up && now >= millis,
-                _ => false,
             };
-            if self.done || caught_up || end == TopicEnd::Never {
-                return Ok(None);
+        let (mut bytes, mut count, was_at) = (0_usize, 0_usize, self.place.first_needed());
+        while let Some(delivery) = arrived {
+            let Id { ledger, entry } = delivery.id;
+            if until.is_some_and(|until| MessageId::of(&delivery.id) >= until) {
+                return Ok(self.leave_compacted());
             }
-            if began.elapsed() > self.reader.access.spec.client.timeout {
-                return Err(Error::unavailable(
-                    "the broker has more messages, and does not send them",
-                ));
-            }
+            reader.scan.metrics.add(Counter::BytesFetched, delivery.bytes.len());
+            let (permits, size) = self.accept(delivery).map_err(|e| {
+                e.context(format_args!("message {ledger}:{entry}:{}", self.id.bucket))
+            })?;
+            link.received(permits);
+            (count, bytes) = (count + permits, bytes + size);
+            self.window = (reader.prefetch / (size / permits).max(1))
+                .clamp(1, MAX_PERMITS)
+                .min(self.window * 4);
+            let is_full =
+                self.place.has_ended || count >= reader.scan.batch_rows || bytes >= reader.prefetch;
+            arrived = if is_full { None } else { link.ready()? };
         }
+        if self.place.has_ended {
+            return Ok(None);
+        }
+        // Unacknowledged, the temporary subscription would keep the broker from deleting messages
+        // that have been read.
+        let MessageId { ledger, entry, .. } = self.place.first_needed();
+        if self.place.first_needed() > was_at && entry > 0 && until.is_none() {
+            link.consumer.pass(Id { ledger, entry: entry - 1 });
+        }
+        self.top_up(&mut link);
+        Ok(Some(link))
     }
 
-    /// Keeps the messages of an entry that lie between the position and the end.
-    fn accept(&mut self, messages: Vec<Message>) {
-        if self.reader.access.shared().is_some() {
-            return self.messages.extend(messages);
+    /// Notes that the next link is for the log.
+    fn leave_compacted(&mut self) -> Option<Link> {
+        (self.compacted_until, self.goes_to_log) = (None, true);
+        None
+    }
+
+    fn top_up(&self, link: &mut Link) {
+        self.reader.scan.metrics.add(Counter::Fetches, link.top_up(self.window).into());
+    }
+
+    /// Keeps the wanted messages of an entry. Gives the permits that it took, and its size.
+    fn accept(&mut self, delivery: Delivery) -> Result<(usize, usize)> {
+        let Delivery { id, bytes, unacknowledged } = delivery;
+        let (spec, is_shared) = (&self.reader.access.spec, self.reader.access.shared().is_some());
+        let (mut size, entry) = (bytes.len(), Entry::parse(id, bytes)?);
+        let permits = entry.permits();
+        if self.yielded.contains(&id) {
+            return Ok((permits, size));
         }
-        for message in messages {
-            if message.id < self.next {
-                continue;
-            }
-            self.done = match self.split.end {
-                TopicEnd::Message { before, .. } => message.id >= before,
-                TopicEnd::Time(millis) => message.publish_time >= millis,
-                _ => false,
+        if let Some(entry) = self.assembly.add(entry, !is_shared)? {
+            let mut messages = entry.messages()?;
+            // The decompressed messages may be far larger than their entry.
+            size = size.max(messages.iter().map(|message| message.payload.len() + 64).sum());
+            let is_unacknowledged = |index: usize| {
+                unacknowledged.get(index / 64).is_some_and(|bits| bits >> (index % 64) & 1 == 1)
             };
-            if self.done {
-                return;
-            }
-            self.next = message.next();
-            self.millis = self.millis.filter(|millis| message.publish_time < *millis);
-            if self.millis.is_none() {
-                self.messages.push(message);
-            }
+            messages.retain(|message| match (is_shared, &spec.key_ranges) {
+                (true, _) => {
+                    unacknowledged.is_empty() || is_unacknowledged(message.id.index as usize)
+                }
+                (false, ranges) => {
+                    self.place.takes(message, spec)
+                        && ranges.as_ref().is_none_or(|it| it.contain(&entry.routing_key(message)))
+                }
+            });
+            self.messages.extend(messages);
         }
-        self.done =
-            matches!(self.split.end, TopicEnd::Message { before, .. } if self.next >= before);
+        if !is_shared {
+            self.place.pass(MessageId::of(&id), self.assembly.first_chunk());
+        }
+        Ok((permits, size))
     }
 }

@@ -12,13 +12,13 @@ use futures::future::{BoxFuture, FutureExt};
 use futures::stream::{self, StreamExt, TryStreamExt};
 
 use crate::access::TopicAccess;
-use crate::client::Client;
+use crate::client::{Client, Progress};
 use crate::cursor::{PulsarStart, PulsarStop};
 use crate::decode::Decoding;
 use crate::position::{self, MessageId, TopicEnd, TopicPosition, TopicSplit};
 use crate::reader::PulsarReader;
 use crate::spec::Spec;
-use crate::subscription::Subscription;
+use crate::subscription::{Member, Roll};
 use crate::topic::Topics;
 use crate::{rows, topic};
 
@@ -51,6 +51,11 @@ fn each<'a, T: Send + 'a>(work: Vec<BoxFuture<'a, Result<T>>>) -> BoxFuture<'a, 
 impl PulsarSource {
     /// Looks the topics up, and fixes the columns.
     pub async fn load(spec: Spec) -> Result<Self> {
+        Self::load_in(spec, &Roll::default()).await
+    }
+
+    /// The same for one of several reads that have one subscription between them.
+    pub(crate) async fn load_in(spec: Spec, roll: &Roll) -> Result<Self> {
         let topics = spec.check()?;
         let client = Arc::new(Client::new(spec.client.clone())?);
         let names: BTreeSet<String> =
@@ -65,8 +70,8 @@ impl PulsarSource {
             })?,
         };
         let schema = rows::schema(&decoding.decoder.schema(), spec.metadata)?;
-        let subscription = Subscription::new(&client, &spec).map(Arc::new);
-        let access = TopicAccess { spec: Arc::new(spec), client, decoding, subscription };
+        let member = roll.admit(&client, &spec);
+        let access = TopicAccess { spec: Arc::new(spec), client, decoding, member };
         Ok(Self { access, topics, schema })
     }
 
@@ -78,11 +83,12 @@ impl PulsarSource {
             ));
         }
         let mut source = self.clone();
-        source.access.subscription = None;
+        source.access.member = None;
         Ok(source)
     }
 
     async fn splits(&self, wanted: Vec<(SplitId, Origin)>) -> Result<Vec<TopicSplit>> {
+        self.access.member.iter().for_each(Member::enlist);
         let mut work = Vec::new();
         for (id, origin) in wanted {
             let split = async move {
@@ -94,29 +100,47 @@ impl PulsarSource {
         each(work).await
     }
 
+    /// How far a partition's log and the named subscription have come, and the place after the last
+    /// message that the read can get. It makes the subscription if need be.
+    async fn progress(&self, id: &SplitId, appeared: bool) -> Result<(Progress, MessageId)> {
+        let access = &self.access;
+        let browse = |compacted| access.browse(id, MessageId::default(), compacted);
+        let progress = match (access.shared(), &access.member) {
+            (Some(shared), _) => {
+                return shared.join(id, appeared).await.map(|_| Default::default());
+            }
+            (None, Some(member)) => member.hold(id, appeared).await?.progress().await?,
+            (None, None) => browse(false).await?.consumer.progress().await?,
+        };
+        // Once the log is empty, only a consumer of compacted messages is told of those.
+        let is_empty = progress.end.entry == 0 && access.spec.read_compacted != Some(false);
+        let end = if is_empty {
+            progress.end.max(browse(true).await?.end().await?)
+        } else {
+            progress.end
+        };
+        Ok((progress, end))
+    }
+
     async fn split(&self, id: &SplitId, origin: Origin) -> Result<TopicSplit> {
-        let appeared = origin != Origin::Cursor;
+        let (progress, latest) = match self.progress(id, origin != Origin::Cursor).await {
+            Err(error) if self.access.is_absence(id, &error).await? => {
+                let start = MessageId::default();
+                (Progress { end: start, acknowledged: Some(start) }, start)
+            }
+            found => found?,
+        };
         if let Some(shared) = self.access.shared() {
-            shared.join(id, appeared).await?;
             let count =
                 if let Origin::Checkpoint(position) = origin { position.count() } else { 0 };
+            shared.count_from(id, count);
             return Ok(Split {
                 id: id.clone(),
                 position: TopicPosition::Count(count),
                 end: TopicEnd::Never,
             });
         }
-        let progress = match &self.access.subscription {
-            Some(subscription) => {
-                let holder = subscription.hold(id, appeared).await?;
-                holder.progress().await?
-            }
-            None => {
-                let (consumer, _inbox) = self.access.browse(id, MessageId::default()).await?;
-                consumer.progress().await?
-            }
-        };
-        let from = |next| TopicPosition::Message { next, millis: None };
+        let from = TopicPosition::at;
         let position = match (origin, self.access.spec.start) {
             (
                 Origin::Checkpoint(TopicPosition::Message { next, .. }),
@@ -135,21 +159,26 @@ impl PulsarSource {
                     "the checkpoint is of a shared subscription, and holds no place in the topic",
                 ));
             }
-            (_, PulsarStart::Timestamp(millis)) => {
-                TopicPosition::Message { next: MessageId::default(), millis: Some(millis) }
-            }
+            (_, PulsarStart::Timestamp(millis)) => TopicPosition::Message {
+                next: MessageId::default(),
+                millis: Some(millis),
+                first_chunk: None,
+            },
             (_, PulsarStart::Subscription) => from(progress.acknowledged.ok_or_else(|| {
                 Error::unsupported("the broker does not tell where a subscription stands")
             })?),
             (Origin::Appeared, _) | (_, PulsarStart::Earliest) => from(MessageId::default()),
-            (_, PulsarStart::Latest) => from(progress.end),
-            (_, PulsarStart::At(message)) => from(message.place()),
+            (_, PulsarStart::Latest) => from(latest),
+            (_, PulsarStart::At(message)) => TopicPosition::Message {
+                next: message.place(),
+                millis: None,
+                first_chunk: message.first_chunk(),
+            },
             (_, PulsarStart::After(message)) => from(message.place_after()),
         };
-        let before =
-            |before: MessageId| TopicEnd::Message { before, reached: before <= progress.end };
+        let before = |before: MessageId| TopicEnd::Message { before, reached: before <= latest };
         let end = match self.access.spec.stop {
-            PulsarStop::Latest => before(progress.end),
+            PulsarStop::Latest => before(latest),
             PulsarStop::Never => TopicEnd::Never,
             PulsarStop::At(message) => before(message.place()),
             PulsarStop::After(message) => before(message.place_after()),
@@ -316,21 +345,18 @@ impl Source for PulsarSource {
     }
 
     async fn commit(&self, splits: &[Split]) -> Result<()> {
-        let Some(subscription) = &self.access.subscription else { return Ok(()) };
+        let Some(member) = &self.access.member else { return Ok(()) };
         let mut work = Vec::new();
         for split in splits {
             let commit = async move {
-                match subscription
-                    .commit(split)
-                    .await
-                    .map_err(|e| e.context(topic::name(&split.id)))
-                {
+                match member.commit(split).await.map_err(|e| e.context(topic::name(&split.id))) {
                     // A restart relies on the checkpoint and not on the acknowledgement, and the
                     // next commit acknowledges these messages too.
                     Err(error) if error.kind() == ErrorKind::Unavailable => {
                         log::warn!("the acknowledgement is put off: {error}");
                         Ok(())
                     }
+                    Err(error) if self.access.is_absence(&split.id, &error).await? => Ok(()),
                     outcome => outcome,
                 }
             };

@@ -9,12 +9,15 @@ use fluss_core::options::{Secret, either, parse_bool, parse_duration};
 
 use crate::client::{Settings, parse_url};
 use crate::columns;
+use crate::credentials::Credentials;
 use crate::cursor::{PulsarStart, PulsarStop};
 use crate::decoder::PulsarDecoder;
+use crate::keys::KeyRanges;
+use crate::oauth2::Key;
 use crate::topic::Topics;
 
 /// The names of the options that [`Spec::set`] takes.
-pub(crate) const OPTIONS: [&str; 18] = [
+pub(crate) const OPTIONS: [&str; 27] = [
     "service_url",
     "topic",
     "pattern",
@@ -33,6 +36,15 @@ pub(crate) const OPTIONS: [&str; 18] = [
     "timeout",
     "retry_timeout",
     "discovery_interval",
+    "key_ranges",
+    "read_compacted",
+    "stop_by",
+    "tls_cert_file",
+    "tls_key_file",
+    "oauth2_issuer_url",
+    "oauth2_key_file",
+    "oauth2_audience",
+    "oauth2_scope",
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -65,6 +77,10 @@ pub struct Spec {
     pub metadata: bool,
     pub(crate) format: Format,
     pub(crate) skip_undecodable: bool,
+    pub(crate) key_ranges: Option<KeyRanges>,
+    /// If it is not given, compacted messages are read where the log no longer has all.
+    pub(crate) read_compacted: Option<bool>,
+    pub(crate) stops_by_event_time: bool,
     pub(crate) subscription: Option<String>,
     pub(crate) sharing: Sharing,
     /// Whether [`PulsarStart::Subscription`] makes a missing subscription at the topic's end.
@@ -86,15 +102,16 @@ impl Default for Spec {
             metadata: false,
             format: Format::Auto,
             skip_undecodable: false,
+            key_ranges: None,
+            read_compacted: None,
+            stops_by_event_time: false,
             subscription: None,
             sharing: Sharing::Exclusive,
             reset_to_latest: false,
             client: Settings {
                 addresses: Vec::new(),
                 tls: false,
-                tls_ca_file: None,
-                token: None,
-                token_file: None,
+                credentials: Credentials::default(),
                 listener: None,
                 timeout: Duration::from_secs(15),
             },
@@ -129,7 +146,7 @@ impl Spec {
         if value.trim().is_empty() {
             return Err(Error::invalid("it must not be blank"));
         }
-        let text = Some(value.to_owned());
+        let (text, credentials) = (Some(value.to_owned()), &mut self.client.credentials);
         match option {
             "service_url" => (self.client.addresses, self.client.tls) = parse_url(value)?,
             "topic" => self.topics.extend(value.split([',', ';']).map(str::to_owned)),
@@ -166,9 +183,21 @@ impl Spec {
                     ],
                 )?;
             }
-            "token" => self.client.token = text.map(Secret),
-            "token_file" => self.client.token_file = text,
-            "tls_ca_file" => self.client.tls_ca_file = text,
+            "key_ranges" => self.key_ranges = Some(value.parse()?),
+            "read_compacted" if value.trim().eq_ignore_ascii_case("auto") => {
+                self.read_compacted = None
+            }
+            "read_compacted" => self.read_compacted = Some(parse_bool(value)?),
+            "stop_by" => self.stops_by_event_time = either(value, "publish_time", "event_time")?,
+            "token" => credentials.token = text.map(Secret),
+            "token_file" => credentials.token_file = text,
+            "tls_ca_file" => credentials.ca_file = text,
+            "tls_cert_file" => credentials.cert_file = text,
+            "tls_key_file" => credentials.key_file = text,
+            "oauth2_issuer_url" => credentials.oauth2.issuer = text,
+            "oauth2_key_file" => credentials.oauth2.key = text.map(Key::File),
+            "oauth2_audience" => credentials.oauth2.audience = text,
+            "oauth2_scope" => credentials.oauth2.scope = text,
             "listener_name" => self.client.listener = text,
             "timeout" => self.client.timeout = parse_duration(value)?,
             "retry_timeout" => self.retry_timeout = parse_duration(value)?,
@@ -196,14 +225,6 @@ impl Spec {
         let faults = [
             (client.addresses.is_empty(), "option 'service_url' is missing"),
             (
-                client.token.is_some() && client.token_file.is_some(),
-                "give 'token' or 'token_file', not both",
-            ),
-            (
-                client.tls_ca_file.is_some() && !client.tls,
-                "'tls_ca_file' needs a service URL that starts with pulsar+ssl://",
-            ),
-            (
                 self.start == PulsarStart::Latest && self.stop == PulsarStop::Latest,
                 "a read from 'latest' to 'latest' is always empty. Stop at 'never' to follow the topic.",
             ),
@@ -224,9 +245,22 @@ impl Spec {
                 self.is_shared() && (self.stop != PulsarStop::Never || !from_an_end),
                 "a shared subscription has no order: it starts at 'earliest' or 'latest', and stops 'never'",
             ),
+            (
+                self.is_shared() && self.read_compacted == Some(true),
+                "brokers send no compacted messages to a shared subscription",
+            ),
+            (
+                self.sharing == Sharing::Shared && self.key_ranges.is_some(),
+                "a 'shared' subscription is not divided by keys. For 'key_ranges' make it 'key_shared'.",
+            ),
+            (
+                self.stops_by_event_time && !matches!(self.stop, PulsarStop::Timestamp(_)),
+                "'stop_by' needs a stop that is a timestamp",
+            ),
         ];
-        match faults.into_iter().find(|(holds, _)| *holds) {
-            Some((_, fault)) => Err(Error::invalid(fault)),
+        let fault = faults.into_iter().find_map(|(holds, fault)| holds.then_some(fault));
+        match fault.or(client.credentials.fault(client.tls)) {
+            Some(fault) => Err(Error::invalid(fault)),
             None => Topics::new(&self.topics, self.pattern.as_deref()),
         }
     }

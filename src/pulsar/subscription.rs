@@ -1,6 +1,11 @@
 //! The named subscription: it keeps a topic's messages, and is acknowledged after checkpoints.
+//!
+//! A job reads a source once for each sink that it feeds. Those reads are the members of one
+//! subscription, and a message is acknowledged when all have committed it.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use fluss_core::error::{Error, Result};
@@ -10,89 +15,148 @@ use parking_lot::Mutex;
 use crate::channel::Inbox;
 use crate::client::{Client, Consumer};
 use crate::cursor::PulsarStart;
+use crate::keys::KeyRanges;
 use crate::messages::{Id, Subscribe};
 use crate::position::{MessageId, TopicPosition};
 use crate::spec::{Sharing, Spec};
+use crate::tee::{Chunks, tee};
 use crate::topic;
 
 /// How many entries one command acknowledges.
 const ACK_ENTRIES: usize = 10_000;
 
-#[derive(Debug)]
-pub(crate) struct Subscription {
+/// Where the reads that come of one declaration find their subscription.
+#[derive(Debug, Default)]
+pub(crate) struct Roll(Mutex<Weak<Subscription>>);
+
+/// One read's part in a subscription.
+#[derive(Debug, Clone)]
+pub(crate) struct Member {
+    subscription: Arc<Subscription>,
+    number: usize,
+}
+
+struct Subscription {
     client: Arc<Client>,
-    name: String,
-    sharing: Sharing,
-    from_earliest: bool,
+    /// What all its consumers ask for, but for the topic.
+    wish: Subscribe,
+    /// The members that have been planned. The others, such as finished ones, are not waited for.
+    members: Mutex<BTreeSet<usize>>,
     splits: Mutex<HashMap<SplitId, State>>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 struct State {
+    committed: HashMap<usize, TopicPosition>,
     /// For an ordered read, a consumer that takes no messages.
-    holder: Option<Arc<Consumer>>,
+    holder: Arc<tokio::sync::Mutex<Option<Arc<Consumer>>>>,
     acknowledged: MessageId,
     /// For a shared read, the reader's consumer, through which entries are acknowledged.
     reader: Weak<Consumer>,
+    /// Its chunks, for the members that have yet to begin.
+    branches: HashMap<usize, Chunks>,
     /// A shared read's position is a count of the entries that it has yielded.
     count: i64,
     /// The entries that a shared read has yielded, each with the count after it.
     unacknowledged: VecDeque<(i64, Id)>,
 }
 
-impl Subscription {
-    pub(crate) fn new(client: &Arc<Client>, spec: &Spec) -> Option<Self> {
+impl fmt::Debug for Subscription {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.wish, f)
+    }
+}
+
+impl Roll {
+    /// A new member. `None` if the read has no named subscription.
+    pub(crate) fn admit(&self, client: &Arc<Client>, spec: &Spec) -> Option<Member> {
+        static NUMBERS: AtomicUsize = AtomicUsize::new(0);
         let from_latest = spec.start == PulsarStart::Latest
             || (spec.start == PulsarStart::Subscription && spec.reset_to_latest);
-        Some(Self {
-            client: Arc::clone(client),
-            name: spec.subscription.clone()?,
-            sharing: spec.sharing,
+        let ranges = spec.key_ranges.as_ref().filter(|_| spec.sharing == Sharing::KeyShared);
+        let wish = Subscribe {
+            subscription: spec.subscription.clone()?,
+            kind: spec.sharing as i32,
+            durable: true,
             from_earliest: !from_latest,
-            splits: Mutex::default(),
-        })
+            key_shared: ranges.map(KeyRanges::for_broker),
+            ..Default::default()
+        };
+        let mut known = self.0.lock();
+        let subscription = known.upgrade().unwrap_or_else(|| {
+            let (members, splits) = Default::default();
+            Arc::new(Subscription { client: Arc::clone(client), wish, members, splits })
+        });
+        *known = Arc::downgrade(&subscription);
+        Some(Member { subscription, number: NUMBERS.fetch_add(1, Ordering::Relaxed) })
+    }
+}
+
+impl Member {
+    fn with<T>(&self, id: &SplitId, action: impl FnOnce(&mut State) -> T) -> T {
+        action(self.subscription.splits.lock().entry(id.clone()).or_default())
     }
 
-    fn with<T>(&self, id: &SplitId, action: impl FnOnce(&mut State) -> T) -> T {
-        action(self.splits.lock().entry(id.clone()).or_default())
+    fn members(&self) -> Vec<usize> {
+        self.subscription.members.lock().iter().copied().collect()
+    }
+
+    /// From now on, nothing is acknowledged that this member has not committed.
+    pub(crate) fn enlist(&self) {
+        self.subscription.members.lock().insert(self.number);
     }
 
     /// Attaches a consumer, and makes the subscription if need be. If the partition `appeared`
     /// after the read began, a new subscription starts at the earliest message.
     pub(crate) async fn join(&self, id: &SplitId, appeared: bool) -> Result<(Consumer, Inbox)> {
-        let wish = Subscribe {
-            topic: topic::name(id),
-            subscription: self.name.clone(),
-            kind: self.sharing as i32,
-            durable: true,
-            from_earliest: self.from_earliest || appeared,
-            ..Default::default()
-        };
-        self.client
-            .subscribe(wish)
-            .await
-            .map_err(|e| e.context(format_args!("subscription {}", self.name)))
+        let Subscription { client, wish, .. } = &*self.subscription;
+        let from_earliest = wish.from_earliest || appeared;
+        let joined =
+            client.subscribe(Subscribe { topic: topic::name(id), from_earliest, ..wish.clone() });
+        joined.await.map_err(|e| e.context(format_args!("subscription {}", wish.subscription)))
     }
 
     /// The consumer that an ordered read keeps attached, so that no other reader can take an
     /// exclusive subscription.
     pub(crate) async fn hold(&self, id: &SplitId, appeared: bool) -> Result<Arc<Consumer>> {
-        if let Some(holder) = self.with(id, |state| state.holder.take())
-            && holder.progress().await.is_ok()
+        let holder = self.with(id, |state| Arc::clone(&state.holder));
+        let mut holder = holder.lock().await;
+        if let Some(consumer) = holder.take()
+            && consumer.progress().await.is_ok()
         {
-            return Ok(self.with(id, |state| Arc::clone(state.holder.insert(holder))));
+            return Ok(Arc::clone(holder.insert(consumer)));
         }
-        let holder = Arc::new(self.join(id, appeared).await?.0);
-        Ok(self.with(id, |state| Arc::clone(state.holder.insert(holder))))
+        Ok(Arc::clone(holder.insert(Arc::new(self.join(id, appeared).await?.0))))
     }
 
-    /// Starts a shared read's count. The broker sends again what an earlier reader left
-    /// unacknowledged.
-    pub(crate) fn restart(&self, id: &SplitId, count: i64) {
+    /// Makes a shared read count on from beyond a checkpoint's `count`.
+    pub(crate) fn count_from(&self, id: &SplitId, count: i64) {
+        self.with(id, |state| state.count = state.count.max(count));
+    }
+
+    /// This member's chunks of a shared read. The first member to ask starts `read` for all. The
+    /// broker sends again what an earlier read left unacknowledged.
+    pub(crate) fn share(&self, id: &SplitId, read: Chunks) -> Chunks {
+        self.enlist();
+        let members = self.members();
         self.with(id, |state| {
-            state.count = state.count.max(count);
-            state.unacknowledged.clear();
-        });
+            if !state.branches.contains_key(&self.number) {
+                state.unacknowledged.clear();
+                state.branches = tee(read, &members);
+            }
+            state
+                .branches
+                .remove(&self.number)
+                .unwrap_or_else(|| Box::pin(futures::stream::empty()))
+        })
+    }
+
+    /// Attaches the consumer of a shared read. Also gives the entries that it may be sent again, although
+    /// they have been yielded.
+    pub(crate) async fn rejoin(&self, id: &SplitId) -> Result<((Consumer, Inbox), HashSet<Id>)> {
+        let yielded =
+            self.with(id, |state| state.unacknowledged.iter().map(|(_, id)| *id).collect());
+        Ok((self.join(id, true).await?, yielded))
     }
 
     pub(crate) fn read_by(&self, id: &SplitId, consumer: &Arc<Consumer>) {
@@ -110,12 +174,19 @@ impl Subscription {
         })
     }
 
-    /// Acknowledges what lies before the split's position.
+    /// Acknowledges what lies before the split's position, as far as the other members have come.
     pub(crate) async fn commit(&self, split: &Split) -> Result<()> {
-        match split.position.decode()? {
-            TopicPosition::Message { next, .. } => self.commit_up_to(&split.id, next).await,
-            position => self.commit_each(&split.id, position.count()).await,
+        let (position, members) = (split.position.decode()?, self.members());
+        let all = self.with(&split.id, |state| {
+            state.committed.insert(self.number, position);
+            let others = members.iter().map(|member| state.committed.get(member).copied());
+            others.chain([Some(position)]).collect::<Option<Vec<_>>>().unwrap_or_default()
+        });
+        if let Some(needed) = all.iter().filter_map(TopicPosition::first_needed).min() {
+            return self.commit_up_to(&split.id, needed).await;
         }
+        let count = all.iter().map(TopicPosition::count).min();
+        self.commit_each(&split.id, count.unwrap_or(0)).await
     }
 
     async fn commit_up_to(&self, id: &SplitId, next: MessageId) -> Result<()> {
@@ -123,9 +194,11 @@ impl Subscription {
         let whole = MessageId { index: 0, ..next };
         if whole.entry > 0 && self.with(id, |state| state.acknowledged < whole) {
             let holder = self.hold(id, true).await?;
-            holder
-                .acknowledge(vec![Id { ledger: whole.ledger, entry: whole.entry - 1 }], true)
-                .await?;
+            // A broker refuses to move a subscription back, as to a message that only compaction kept.
+            if holder.progress().await?.acknowledged.is_none_or(|place| place < whole) {
+                let last = Id { ledger: whole.ledger, entry: whole.entry - 1 };
+                holder.acknowledge(vec![last], true).await?;
+            }
             self.with(id, |state| state.acknowledged = whole);
         }
         Ok(())
@@ -135,7 +208,7 @@ impl Subscription {
         loop {
             let (reader, due) = self.with(id, |state| {
                 let due = state.unacknowledged.iter().take_while(|(number, _)| *number <= count);
-                (state.reader.upgrade(), due.take(ACK_ENTRIES).cloned().collect::<Vec<_>>())
+                (state.reader.upgrade(), due.take(ACK_ENTRIES).copied().collect::<Vec<_>>())
             });
             let Some(&(last, _)) = due.last() else { return Ok(()) };
             let reader =

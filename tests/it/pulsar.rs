@@ -1,13 +1,17 @@
 //! Pulsar topics that the official Java client wrote, read from a real broker.
 
-use std::fs;
+mod credentials;
+mod schemas;
+mod storage;
+mod subscriptions;
+
 use std::ops::Range;
 
 use datafusion_fluss::{Checkpoint, PulsarMessageId, PulsarStop, PulsarTable, PulsarTableBuilder};
 use serde_json::{Value, json};
 
 use crate::support::pulsar::{Broker, broker};
-use crate::support::{Db, eventually, fluss_sql, sorted, take};
+use crate::support::{Db, eventually, sorted, take};
 
 const IDS: &str = ", schema => 'id BIGINT'";
 
@@ -88,6 +92,18 @@ async fn cursors_are_exact_inside_a_batch() {
 }
 
 #[tokio::test]
+async fn stop_can_be_an_event_time() {
+    for (id, time) in [(0, 1000), (1, 2000), (2, 3000), (3, 1500)] {
+        broker().send("timed", json!({"values": [{"id": id}], "key": "k", "time": time}));
+    }
+    let stop = format!("{IDS}, stop => '1970-01-01T00:00:03Z', stop_by => 'event_time'");
+    assert_eq!(
+        Db::new().await.rows(&format!("SELECT * FROM {}", scan("timed", &stop))).await,
+        inserts(0..2)
+    );
+}
+
+#[tokio::test]
 async fn partitions_lists_and_patterns_cover_every_message() {
     let db = Db::new().await;
     broker().call("create", "many-a", json!({"partitions": 3}));
@@ -153,9 +169,6 @@ async fn bad_input_is_named_or_skipped() {
         .await
         .unwrap();
     assert_eq!((take(&mut stream, 2).await, stream.skipped()), (inserts(0..2), 5));
-
-    broker().send("chunked", json!({"values": ["x".repeat(5000)], "chunk": 1000}));
-    db.refuses(&format!("SELECT * FROM {}", scan("chunked", "")), "chunked message").await;
 }
 
 #[tokio::test]
@@ -180,41 +193,6 @@ async fn example_of_the_manual_runs() {
         .replace("'service_url'", &format!("'token' '{token}', 'service_url'"));
     assert_eq!(example.matches("pulsar://").count(), example.matches(url.as_str()).count());
     db.run(&example).await;
-}
-
-#[tokio::test]
-async fn tls_and_tokens_are_checked_and_tokens_never_shown() {
-    let db = Db::new().await;
-    publish(broker(), "secure", 0..3);
-    let plain = format!("SELECT * FROM {}", scan("secure", IDS));
-    let tls = plain.replace(&broker().url, &broker().tls_url);
-    db.refuses(&tls, "TLS failed").await;
-    assert_eq!(
-        db.rows(&tls.replace(IDS, &format!("{IDS}, tls_ca_file => '{}'", broker().ca_file())))
-            .await,
-        inserts(0..3)
-    );
-    assert!(!db.explain(&plain).await.contains(&broker().token));
-    let refusal = db.error(&plain.replace(&broker().token, "hunter2")).await;
-    assert!(refusal.contains("authentication failed") && !refusal.contains("hunter2"), "{refusal}");
-}
-
-#[tokio::test]
-async fn subscription_is_acknowledged_only_by_a_commit() {
-    for kind in ["exclusive", "failover", "shared", "key_shared"] {
-        publish(broker(), kind, 0..30);
-        let table = follow(broker(), kind)
-            .option("subscription", "s")
-            .option("subscription_type", kind)
-            .build()
-            .await
-            .unwrap();
-        let mut stream = table.changes(None).await.unwrap();
-        assert_eq!(take(&mut stream, 30).await, inserts(0..30));
-        assert_ne!(backlogs(kind)["s"], 0);
-        table.commit(&stream.checkpoint()).await.unwrap();
-        eventually(kind, || backlogs(kind)["s"] == 0).await;
-    }
 }
 
 #[tokio::test]
@@ -246,34 +224,4 @@ async fn broker_restart_loses_and_repeats_nothing() {
     broker.restart();
     publish(&broker, "restart", 25..50);
     assert_eq!(take(&mut stream, 25).await, inserts(25..50));
-}
-
-#[tokio::test]
-async fn killed_job_moves_a_topic_into_fluss_exactly_once() {
-    let db = Db::new().await;
-    db.run("CREATE TABLE moved (id BIGINT)").await;
-    broker().call("create", "job", json!({"partitions": 2}));
-    let dir = tempfile::tempdir().unwrap();
-    let file = dir.path().join("job.conf");
-    let job = json!({
-        "env": {"job.mode": "STREAMING"},
-        "source": [{
-            "plugin_name": "Pulsar", "topic": "job", "client.service-url": broker().url, "subscription.name": "mover",
-            "auth.params": format!("token:{}", broker().token), "schema": {"fields": {"id": "bigint"}},
-        }],
-        "sink": [{"plugin_name": "Fluss", "bootstrap.servers": db.bootstrap(), "database": db.name, "table": "moved"}],
-    });
-    fs::write(&file, job.to_string()).unwrap();
-    for round in 0..4 {
-        publish(broker(), "job", round * 2000..round * 2000 + 1000);
-        let mut job = fluss_sql().arg("job").arg(&file).spawn().unwrap();
-        db.until(&format!("SELECT count(*) > {} FROM moved", round * 2000)).await;
-        publish(broker(), "job", round * 2000 + 1000..round * 2000 + 2000);
-        if round == 3 {
-            db.until("SELECT count(DISTINCT id) = 8000 FROM moved").await;
-        }
-        job.kill().unwrap();
-        job.wait().unwrap();
-    }
-    db.check("SELECT count(*), count(DISTINCT id) FROM moved", &["8000|8000"]).await;
 }

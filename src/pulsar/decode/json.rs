@@ -1,7 +1,7 @@
 //! JSON payloads as Arrow rows.
 //!
-//! Arrow's reader cuts off the digits that an integer or a decimal cannot hold. So it is asked for
-//! their text, which is converted here.
+//! Arrow's reader cuts off the digits that an integer or a decimal cannot hold, and does not know how
+//! Java spells times. So it is asked for their text, which is converted here.
 
 use std::sync::Arc;
 
@@ -12,13 +12,16 @@ use arrow::json::ReaderBuilder;
 use fluss_core::decimal::parse_decimal;
 use fluss_core::error::{Error, Result};
 
+use super::java_time;
 use crate::decoder::{PulsarDecoder, nullable};
 
 #[derive(Debug)]
 pub(super) struct JsonDecoder {
     schema: SchemaRef,
-    /// What Arrow is asked for: `schema`, with text in place of integers and decimals.
+    /// What Arrow is asked for: `schema`, with text in place of integers, decimals and timestamps.
     spelled: SchemaRef,
+    /// What it is asked for if that fails: the same with arrays in place of local dates and times.
+    in_parts: SchemaRef,
 }
 
 impl JsonDecoder {
@@ -37,19 +40,15 @@ impl JsonDecoder {
         }
         let schema = Arc::new(Schema::new(nullable(&columns)));
         ReaderBuilder::new(Arc::clone(&schema)).build_decoder().map_err(Error::unsupported)?;
-        let spelled =
-            Arc::new(Schema::new(schema.fields().iter().map(spelled).collect::<Fields>()));
-        Ok(Self { schema, spelled })
-    }
-}
-
-impl PulsarDecoder for JsonDecoder {
-    fn schema(&self) -> SchemaRef {
-        Arc::clone(&self.schema)
+        let [spelled, in_parts] = [false, true].map(|in_parts| {
+            let fields = schema.fields().iter().map(|field| spelled(field, in_parts));
+            Arc::new(Schema::new(fields.collect::<Fields>()))
+        });
+        Ok(Self { schema, spelled, in_parts })
     }
 
-    fn decode(&self, payloads: &[&[u8]]) -> Result<RecordBatch> {
-        let builder = ReaderBuilder::new(Arc::clone(&self.spelled))
+    fn decode_as(&self, spelled: &SchemaRef, payloads: &[&[u8]]) -> Result<RecordBatch> {
+        let builder = ReaderBuilder::new(Arc::clone(spelled))
             .with_batch_size(payloads.len() + 1)
             .with_coerce_primitive(true);
         let mut decoder = builder.build_decoder()?;
@@ -62,7 +61,7 @@ impl PulsarDecoder for JsonDecoder {
         let Some(rows) = decoder.flush()? else {
             return Ok(RecordBatch::new_empty(self.schema()));
         };
-        if self.spelled == self.schema {
+        if *spelled == self.schema {
             return Ok(rows);
         }
         let columns = self.schema.fields().iter().zip(rows.columns()).map(|(field, values)| {
@@ -71,6 +70,21 @@ impl PulsarDecoder for JsonDecoder {
                 .map_err(|error| error.context(format_args!("column '{}'", field.name())))
         });
         Ok(RecordBatch::try_new(self.schema(), columns.collect::<Result<Vec<_>>>()?)?)
+    }
+}
+
+impl PulsarDecoder for JsonDecoder {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn decode(&self, payloads: &[&[u8]]) -> Result<RecordBatch> {
+        self.decode_as(&self.spelled, payloads).or_else(|error| {
+            match self.in_parts == self.spelled {
+                true => Err(error),
+                false => self.decode_as(&self.in_parts, payloads).map_err(|_| error),
+            }
+        })
     }
 }
 
@@ -84,9 +98,12 @@ fn digits(data_type: &DataType) -> Option<(u8, i8)> {
     }
 }
 
-/// `field`, with text in place of its integers and decimals at any depth.
-fn spelled(field: &FieldRef) -> FieldRef {
+/// `field`, with text or arrays in place of the types that are converted here, at any depth.
+fn spelled(field: &FieldRef, in_parts: bool) -> FieldRef {
+    let spelled = |field| spelled(field, in_parts);
     let data_type = match field.data_type() {
+        time if in_parts && java_time::is_local(time) => DataType::new_list(DataType::Int64, true),
+        DataType::Timestamp(..) => DataType::Utf8,
         number if digits(number).is_some() => DataType::Utf8,
         DataType::Struct(fields) => DataType::Struct(fields.iter().map(spelled).collect()),
         DataType::List(item) => DataType::List(spelled(item)),
@@ -98,7 +115,7 @@ fn spelled(field: &FieldRef) -> FieldRef {
     Arc::new(field.as_ref().clone().with_data_type(data_type))
 }
 
-/// Converts the text that [`spelled`] asked for to the integers and decimals of `to`.
+/// Converts what [`spelled`] asked for to `to`.
 fn exact(values: ArrayData, to: &DataType) -> Result<ArrayData> {
     if values.data_type() == to {
         return Ok(values);
@@ -106,7 +123,13 @@ fn exact(values: ArrayData, to: &DataType) -> Result<ArrayData> {
     if let Some((precision, scale)) = digits(to) {
         return numbers(&StringArray::from(values), to, precision, scale);
     }
+    if java_time::is_local(to) && matches!(values.data_type(), DataType::List(_)) {
+        return Ok(java_time::from_parts(&values.into(), to)?.to_data());
+    }
     let fields: &[FieldRef] = match to {
+        DataType::Timestamp(unit, zone) => {
+            return Ok(java_time::timestamps(&values.into(), *unit, zone.as_deref())?.to_data());
+        }
         DataType::Struct(fields) => fields,
         DataType::List(child)
         | DataType::LargeList(child)
@@ -165,6 +188,25 @@ mod tests {
             ("MAP<STRING, TINYINT>", r#"{"k": 1}"#, "{k: 1}"),
         ] {
             assert_eq!(read(declared, value).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn times_are_read_as_text_as_counts_and_as_java_spells_them() {
+        for (declared, value, expected) in [
+            ("TIMESTAMP(3)", "1709208000123", "2024-02-29T12:00:00.123"),
+            ("TIMESTAMP(3)", "1709208000123.0", "2024-02-29T12:00:00.123"),
+            ("TIMESTAMP(3)", r#""2024-02-29 13:00:00.1239+01:00""#, "2024-02-29T12:00:00.123"),
+            ("TIMESTAMP_LTZ(9)", "1709208000.123456789", "2024-02-29T12:00:00.123456789Z"),
+            ("TIMESTAMP_LTZ(3)", "-2.250000000", "1969-12-31T23:59:58.250Z"),
+            ("TIMESTAMP", "[2024, 2, 29, 12, 30]", "2024-02-29T12:30:00"),
+            ("ARRAY<DATE>", "[[2024, 2, 29], null]", "[2024-02-29, ]"),
+            ("TIME(3)", "[12, 30, 1, 5000000]", "12:30:01.005"),
+        ] {
+            assert_eq!(read(declared, value).unwrap(), expected);
+        }
+        for value in ["[2023, 2, 29]", "[2024, 2]", "[2024, null, 1]"] {
+            assert!(read("DATE", value).is_err(), "{value}");
         }
     }
 

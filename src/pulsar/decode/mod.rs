@@ -2,7 +2,11 @@
 
 mod avro;
 mod decoding;
+mod guard;
+mod java_time;
 mod json;
+mod pair;
 mod primitive;
+mod protobuf;
 
 pub(crate) use self::decoding::{Decoding, decoder};

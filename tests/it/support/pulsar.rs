@@ -16,6 +16,9 @@ use super::peer::jdk_tool;
 
 const VERSION: &str = "4.2.4";
 const PEER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/PulsarPeer.java");
+/// The broker takes this certificate in place of a token.
+pub const CLIENT_CERTIFICATE: &str =
+    concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/tls/cert.pem");
 const JVM: [&str; 3] = ["-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"];
 const OPENED: [&str; 7] = [
     "java.base/sun.net",
@@ -93,6 +96,8 @@ impl Broker {
         };
         keytool("-genkeypair -alias broker -keyalg EC -dname CN=broker -ext san=ip:127.0.0.1");
         keytool("-exportcert -alias broker -rfc -file ca.pem");
+        fs::copy(CLIENT_CERTIFICATE, dir.join("client.pem")).unwrap();
+        keytool("-importcert -noprompt -alias client -file client.pem");
 
         let url = format!("pulsar://127.0.0.1:{plain}");
         let mut peer = Command::new(jdk_tool("java"));
@@ -115,7 +120,9 @@ impl Broker {
              diskUsageThreshold=0.999 diskUsageWarnThreshold=0.99 defaultRetentionTimeInMinutes=-1 \
              defaultRetentionSizeInMB=-1 brokerDeleteInactiveTopicsEnabled=false tlsEnabledWithKeyStore=true \
              tlsKeyStoreType=PKCS12 tlsKeyStore=keys.p12 tlsKeyStorePassword=password authenticationEnabled=true \
-             authenticationProviders=org.apache.pulsar.broker.authentication.AuthenticationProviderToken \
+             tlsTrustStoreType=PKCS12 tlsTrustStore=keys.p12 tlsTrustStorePassword=password \
+             authenticationProviders=org.apache.pulsar.broker.authentication.AuthenticationProviderToken,\
+             org.apache.pulsar.broker.authentication.AuthenticationProviderTls \
              tokenSecretKey=file://{secret} brokerClientAuthenticationParameters=token:{token} \
              brokerClientAuthenticationPlugin=org.apache.pulsar.client.impl.auth.AuthenticationToken",
             secret = dir.join("secret").display()
@@ -130,6 +137,7 @@ impl Broker {
             peer,
         };
         broker.await_start();
+        broker.call("brief", "public/brief", json!({}));
         broker
     }
 

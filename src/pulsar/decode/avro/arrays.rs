@@ -123,7 +123,7 @@ fn column(values: &[Option<&Value>], data_type: &DataType) -> Result<ArrayRef> {
     Ok(array)
 }
 
-fn unscaled(number: &apache_avro::Decimal) -> Option<i128> {
+pub(super) fn unscaled(number: &apache_avro::Decimal) -> Option<i128> {
     let bytes = Vec::<u8>::try_from(number).ok()?;
     let sign = -i128::from(bytes.first()? >> 7);
     bytes.iter().try_fold(sign, |sum, byte| sum.checked_mul(256)?.checked_add(i128::from(*byte)))

@@ -10,8 +10,10 @@ use arrow::datatypes::{DataType, Schema, SchemaRef};
 use fluss_core::error::{Error, Result};
 
 use super::arrays::{columns, plain};
+use super::evolution::Versions;
 use super::lengths;
-use super::schema::{fields, guarded, parse};
+use super::schema::{fields, parse};
+use crate::decode::guard::guarded;
 use crate::decoder::PulsarDecoder;
 
 /// Reads messages that were written with the schema `writer` as rows of the schema `reader`.
@@ -36,8 +38,7 @@ impl AvroDecoder {
     fn value(&self, mut payload: &[u8], names: &NamesRef<'_>) -> Result<Value> {
         lengths::check(payload, &self.writer, names)?;
         guarded(|| {
-            apache_avro::from_avro_datum(&self.writer, &mut payload, self.reader.as_ref())
-                .map_err(Error::corrupt)
+            apache_avro::from_avro_datum(&self.writer, &mut payload, None).map_err(Error::corrupt)
         })
     }
 }
@@ -49,10 +50,17 @@ impl PulsarDecoder for AvroDecoder {
 
     fn decode(&self, payloads: &[&[u8]]) -> Result<RecordBatch> {
         let resolved = ResolvedSchema::try_from(&self.writer).map_err(Error::unsupported)?;
-        let values = payloads
-            .iter()
-            .map(|payload| self.value(payload, resolved.get_names()))
-            .collect::<Result<Vec<_>>>()?;
+        let names = resolved.get_names();
+        let values = payloads.iter().map(|payload| self.value(payload, names));
+        let values = match &self.reader {
+            None => values.collect::<Result<Vec<_>>>()?,
+            Some(reader) => {
+                let latest = ResolvedSchema::try_from(reader).map_err(Error::unsupported)?;
+                let versions = Versions { writer: names, reader: latest.get_names() };
+                let convert = |value| versions.convert(value, &self.writer, reader);
+                values.map(|value| value.and_then(convert)).collect::<Result<_>>()?
+            }
+        };
         let values: Vec<_> = values.iter().map(plain).collect();
         Ok(RecordBatch::try_new(self.schema(), columns(&values, self.schema.fields())?)?)
     }

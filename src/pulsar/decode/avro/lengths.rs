@@ -5,8 +5,7 @@ use apache_avro::Schema as Avro;
 use apache_avro::schema::NamesRef;
 use fluss_core::error::{Error, Result};
 
-use super::schema::MAX_TYPES;
-use crate::columns::MAX_DEPTH;
+use crate::columns::{MAX_DEPTH, MAX_TYPES};
 
 /// Refuses a payload that is not exactly one value of `schema`. The schema must have passed
 /// [`super::schema::fields`], which bounds its depth.

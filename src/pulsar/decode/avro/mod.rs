@@ -6,6 +6,7 @@
 
 mod arrays;
 mod decoder;
+mod evolution;
 mod lengths;
 mod schema;
 

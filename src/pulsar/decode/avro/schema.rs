@@ -1,7 +1,6 @@
 //! Parses a registered Avro schema, and gives its Arrow columns.
 
 use std::cell::Cell;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use apache_avro::Schema as Avro;
 use apache_avro::schema::{Name, NamesRef, ResolvedSchema};
@@ -9,18 +8,20 @@ use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 use fluss_core::error::{Error, Result};
 use serde_json::Value as Json;
 
-use crate::columns::{MAX_DEPTH, decimal, map_entries};
+use crate::columns::{MAX_DEPTH, MAX_TYPES, decimal, map_entries};
+use crate::decode::guard::guarded;
 use crate::decoder::VALUE;
 
-/// The most types in a schema, counting each use of a named type. A short schema can expand
-/// exponentially, if each of its named types uses the previous type twice.
-pub(super) const MAX_TYPES: usize = 65_536;
+/// The attribute that holds a field's default. Under its own name the Avro library would check it, and
+/// refuse some that are valid.
+pub(super) const DEFAULT: &str = "unchecked-default";
 
 pub(crate) fn parse(definition: &[u8]) -> Result<Avro> {
     let read = || -> Result<Avro> {
-        let json: Json =
+        let mut json: Json =
             serde_json::from_str(&String::from_utf8_lossy(definition)).map_err(Error::corrupt)?;
         check_names(&json)?;
+        hide_defaults(&mut json);
         guarded(|| Avro::parse(&json).map_err(Error::corrupt))
     };
     read().map_err(|e| Error::unsupported(format!("its registered schema cannot be read: {e}")))
@@ -41,11 +42,21 @@ fn check_names(json: &Json) -> Result<()> {
     }
 }
 
-/// Turns a panic of the Avro library into an error. The library panics on some odd defaults and
-/// unions, which cannot be recognised beforehand.
-pub(super) fn guarded<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(call))
-        .unwrap_or_else(|_| Err(Error::corrupt("the Avro library fails on it")))
+fn hide_defaults(schema: &mut Json) {
+    match schema {
+        Json::Array(branches) => branches.iter_mut().for_each(hide_defaults),
+        Json::Object(members) => {
+            let fields = members.get_mut("fields").and_then(Json::as_array_mut);
+            for field in fields.into_iter().flatten().filter_map(Json::as_object_mut) {
+                let default = field.remove("default");
+                field.extend(default.map(|default| (DEFAULT.to_owned(), default)));
+            }
+            let is_inner = |key: &str| ["type", "items", "values", "fields"].contains(&key);
+            let inner = members.iter_mut().filter(|(key, _)| is_inner(key));
+            inner.for_each(|(_, inner)| hide_defaults(inner));
+        }
+        _ => {}
+    }
 }
 
 /// The columns of `schema`: a record's fields, or a single column for any other type. Avro's bytes
