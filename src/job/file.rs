@@ -14,6 +14,7 @@ use hocon_rs::raw::raw_object::RawObject;
 use hocon_rs::raw::raw_value::RawValue;
 use regex::{Captures, Regex};
 
+use crate::placeholders;
 use crate::plugin::Plugin;
 
 const BLOCKS: [&str; 4] = ["env", "source", "transform", "sink"];
@@ -69,6 +70,9 @@ impl JobFile {
                     &mut file.env,
                 )?,
             }
+        }
+        for plugin in file.sources.iter_mut().chain(&mut file.transforms) {
+            placeholders::fill(plugin, None);
         }
         Ok(file)
     }
@@ -245,11 +249,12 @@ impl Scope {
     }
 
     /// Replaces the variables inside quotes. An unknown `${name}` stays as it is, because it may be
-    /// part of a password.
+    /// part of a password. So does a placeholder, whose default counts only where it has no table.
     fn expand(&self, text: &str) -> String {
         let Some(pattern) = VARIABLE.as_ref() else { return text.to_owned() };
         let replace = |found: &Captures<'_>| {
-            let default = found.get(2).map(|default| default.as_str().to_owned());
+            let default = found.get(2).filter(|_| !placeholders::NAMES.contains(&&found[1]));
+            let default = default.map(|default| default.as_str().to_owned());
             self.lookup(&found[1]).or(default).unwrap_or_else(|| found[0].to_owned())
         };
         pattern.replace_all(text, replace).into_owned()

@@ -30,6 +30,7 @@ mod merging;
 mod metrics;
 mod pipeline;
 mod place;
+mod placeholders;
 mod planned;
 mod plugin;
 mod progress;
@@ -184,6 +185,7 @@ impl Job {
     }
 
     fn spec(&self) -> Result<JobSpec> {
+        store::check_local(&self.checkpoint_dir)?;
         let spec = JobFile::parse(&self.text, &self.variables)
             .and_then(|file| JobSpec::new(&file, &self.client_options));
         spec.map_err(|e| e.context(self.path.display()))

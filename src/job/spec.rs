@@ -313,6 +313,21 @@ mod tests {
     }
 
     #[test]
+    fn default_of_a_placeholder_counts_only_without_a_table() {
+        for (read, target) in
+            [("table = \"${table_name:a}\"", "d, table=a"), ("tables = [a, b]", "x, table=y")]
+        {
+            let servers = r#"bootstrap.servers = "localhost:1""#;
+            let job = spec(&format!(
+                r#"source {{ Fluss {{ {servers}, database = d, {read} }} }}
+                sink {{ Fluss {{ {servers}, database = "${{database_name:x}}", table = "${{table_name:y}}" }} }}"#
+            ));
+            let identity = job.unwrap().identity();
+            assert!(identity.ends_with(&format!("-> fluss(database={target})")), "{identity}");
+        }
+    }
+
+    #[test]
     fn bad_options_are_named() {
         for (from, to, words) in [
             ("table = \"orders\"", "", "'table' is missing"),

@@ -111,6 +111,18 @@ impl Store {
     }
 }
 
+/// Refuses a URL, which as a path would be a folder such as `s3:` on this machine. One that a job has
+/// been using as such stays in use.
+pub(crate) fn check_local(dir: &Path) -> Result<()> {
+    if !dir.to_string_lossy().contains("://") || dir.exists() {
+        return Ok(());
+    }
+    Err(Error::unsupported(format!(
+        "checkpoints cannot be kept at {}: give the path of a folder, such as a mounted volume",
+        dir.display()
+    )))
+}
+
 /// Creates a directory and its parents durably.
 pub(crate) fn create_dir(dir: &Path) -> io::Result<()> {
     let dir = std::path::absolute(dir)?;
@@ -229,6 +241,14 @@ mod tests {
             bytes.extend(crc.to_le_bytes());
             refusal(bytes, "job");
         }
+    }
+
+    #[test]
+    fn url_is_not_taken_for_a_folder() {
+        assert_eq!(
+            check_local(Path::new("s3://bucket/job")).unwrap_err().kind(),
+            ErrorKind::Unsupported
+        );
     }
 
     #[test]

@@ -18,6 +18,7 @@ use fluss_core::error::{Error, Result};
 
 pub(crate) use self::contract::{Sink, SinkContext, Staged};
 use crate::clients::Clients;
+use crate::placeholders;
 use crate::plugin::{Plugin, unknown_plugin};
 
 pub(crate) struct SinkSpec {
@@ -41,15 +42,7 @@ impl SinkSpec {
         clients: &mut Clients<'_>,
     ) -> Result<Self> {
         let mut plugin = plugin.clone();
-        for (key, value) in &mut plugin.options {
-            if let Some(table) =
-                table.filter(|_| ["database", "table", "path"].contains(&key.as_str()))
-            {
-                *value = value
-                    .replace("${database_name}", &table.database)
-                    .replace("${table_name}", &table.table);
-            }
-        }
+        placeholders::fill(&mut plugin, table);
         let (name, kind) = match plugin.name.to_lowercase().as_str() {
             "console" => ("Console".to_owned(), Kind::Console(console::Console::new(&plugin)?)),
             "fluss" => {
