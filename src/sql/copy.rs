@@ -1,12 +1,15 @@
-//! Keeping `COPY TO` from losing a column's type.
+//! Keeping `COPY TO` from losing a column's type, and from doubling rows in silence.
 
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef, TimeUnit};
 use datafusion::common::Column;
+use datafusion::datasource::listing::ListingTableUrl;
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::dml::CopyTo;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, cast};
 use fluss_core::error::Result;
+use futures::StreamExt;
 
 /// Parquet has no unit of seconds, so `TIME(0)` and `TIMESTAMP(0)` would be stored as bare
 /// integers. Milliseconds hold the same values, and every reader knows them.
@@ -28,6 +31,21 @@ pub(crate) fn keep_types(mut copy: CopyTo) -> Result<CopyTo> {
     copy.input =
         Arc::new(LogicalPlanBuilder::from(Arc::clone(&copy.input)).project(columns)?.build()?);
     Ok(copy)
+}
+
+/// A copy into a folder gives its files new names, so those of an earlier run stay beside them.
+pub(crate) async fn warn_of_earlier_files(state: &SessionState, copy: &CopyTo) {
+    let Ok(url) = ListingTableUrl::parse(&copy.output_url) else { return };
+    let Ok(store) = state.runtime_env().object_store(&url) else { return };
+    if let Some(Ok(file)) = store.list(Some(url.prefix())).next().await
+        && file.location != *url.prefix()
+    {
+        log::warn!(
+            "'{}' already holds files, and COPY adds to them: a reader of the folder gets the rows of \
+             both. To replace them, delete the folder first.",
+            copy.output_url
+        );
+    }
 }
 
 fn in_milliseconds(data_type: &DataType) -> DataType {

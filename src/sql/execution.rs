@@ -10,7 +10,7 @@ use fluss_provider::meaning;
 use crate::engine::Engine;
 use crate::inspect::{contains, refuse_unbounded};
 use crate::output::{Output, StatementKind};
-use crate::parameters;
+use crate::{copy, parameters};
 
 pub(crate) fn kind_of(plan: &LogicalPlan) -> StatementKind {
     match plan {
@@ -31,6 +31,9 @@ impl Engine {
         let physical = state.create_physical_plan(plan).await?;
         if contains(plan, |node| matches!(node, LogicalPlan::Copy(_))) {
             refuse_unbounded(&physical, "COPY", "run a job, which commits files as it goes")?;
+        }
+        if let LogicalPlan::Copy(copy) = plan {
+            copy::warn_of_earlier_files(state, copy).await;
         }
         Output::running(kind_of(plan), physical, state.task_ctx())
     }

@@ -14,6 +14,7 @@ mod access;
 mod case;
 mod command;
 mod copy;
+mod csv_load;
 mod ddl;
 mod depth;
 mod engine;

@@ -11,7 +11,9 @@ use datafusion::datasource::provider_as_source;
 use datafusion::error::DataFusionError;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::dml::InsertOp;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, lit};
+use datafusion::logical_expr::{
+    DmlStatement, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, WriteOp, lit,
+};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
 use fluss_client::format::{self, TableName, type_mapper};
@@ -20,6 +22,7 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
 use crate::command::{CreateTable, IfExists};
+use crate::csv_load;
 use crate::engine::Engine;
 use crate::inspect::refuse_unbounded;
 use crate::names::{fluss_name, reference, resolve};
@@ -204,8 +207,13 @@ fn insert_plan(
         );
     }
     let input = LogicalPlanBuilder::from(input).project(columns)?.build()?;
-    Ok(LogicalPlanBuilder::insert_into(input, name, provider_as_source(table), InsertOp::Append)?
-        .build()?)
+    let (target, append) = (provider_as_source(table), WriteOp::Insert(InsertOp::Append));
+    Ok(LogicalPlan::Dml(csv_load::as_text(DmlStatement::new(
+        name,
+        target,
+        append,
+        Arc::new(input),
+    ))?))
 }
 
 /// A caller's stream, as a partition that can be read once.

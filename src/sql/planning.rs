@@ -20,7 +20,7 @@ use crate::names::{fluss_name, resolve};
 use crate::parse::{Parsed, parse};
 use crate::relations::Relations;
 use crate::table_spec::TableSpec;
-use crate::{copy, inner_values, parameters, select_names};
+use crate::{copy, csv_load, inner_values, parameters, select_names};
 
 /// What running a statement does.
 pub(crate) enum Action {
@@ -92,6 +92,7 @@ impl Engine {
                 view.temporary = false;
                 LogicalPlan::Ddl(DdlStatement::CreateView(view))
             }
+            LogicalPlan::Dml(write) => LogicalPlan::Dml(csv_load::as_text(write)?),
             LogicalPlan::Copy(copy) => LogicalPlan::Copy(copy::keep_types(copy)?),
             LogicalPlan::Statement(logical_expr::Statement::Execute(call)) => {
                 let prepared = self.prepared.lock().get(&call.name).cloned();
