@@ -54,16 +54,19 @@ struct Usage {
 pub(crate) struct Client {
     pub(crate) session: Arc<Session>,
     pub(crate) link: Link,
+    /// Whether the call came from Java's gRPC, as those of the JDBC driver do.
+    pub(crate) is_java: bool,
 }
 
 impl Client {
-    fn new(session: Arc<Session>, link: Link, named: bool) -> Self {
+    fn new<T>(request: &Request<T>, session: Arc<Session>, link: Link, named: bool) -> Self {
         {
             let mut usage = session.usage.lock();
             usage.disconnected = link.closed.clone();
             usage.named |= named;
         }
-        Self { session, link }
+        let agent = request.metadata().get("user-agent").and_then(|agent| agent.to_str().ok());
+        Self { session, link, is_java: agent.is_some_and(|agent| agent.contains("grpc-java")) }
     }
 
     /// A response that tells the client how to name its session.
@@ -105,7 +108,7 @@ impl Sessions {
         self.credentials.check(&presented)?;
         let link = Link::of(request)?;
         let session = self.create(format!("{TOKEN_PREFIX}{}", random_id()), &link)?;
-        Ok(Client::new(session, link, true))
+        Ok(Client::new(request, session, link, true))
     }
 
     /// Authenticates a call and finds its session.
@@ -115,11 +118,11 @@ impl Sessions {
         if let Presented::Bearer(token) = presented
             && token.starts_with(TOKEN_PREFIX)
         {
-            return Ok(Client::new(self.find(token)?, link, true));
+            return Ok(Client::new(request, self.find(token)?, link, true));
         }
         let caller = self.credentials.check(&presented)?;
         if let Some(id) = cookie(request.metadata()) {
-            return Ok(Client::new(self.find(id)?, link, true));
+            return Ok(Client::new(request, self.find(id)?, link, true));
         }
         let session = {
             let mut ids = link.sessions.lock();
@@ -132,7 +135,7 @@ impl Sessions {
             ids.insert(caller, session.id.clone());
             session
         };
-        Ok(Client::new(session, link, false))
+        Ok(Client::new(request, session, link, false))
     }
 
     fn find(&self, id: &str) -> Answer<Arc<Session>> {

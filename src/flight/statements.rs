@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use arrow_flight::FlightInfo;
 use arrow_flight::sql::ActionCreatePreparedStatementResult;
 use bytes::Bytes;
@@ -44,11 +44,9 @@ impl Service {
             StatementKind::Query => statement.schema(),
             _ => Arc::new(Schema::empty()),
         };
-        // Parameters of unknown type are declared as text, because JDBC binds only null to `Null`.
         let parameters = statement.parameters();
-        let parameters = parameters.fields().iter().map(|field| match field.data_type() {
-            DataType::Null => Field::clone(field).with_data_type(DataType::Utf8),
-            _ => Field::clone(field),
+        let parameters = parameters.fields().iter().map(|field| {
+            Field::clone(field).with_data_type(declared(field.data_type(), client.is_java))
         });
         let handle = Bytes::from(random_id());
         let result = ActionCreatePreparedStatementResult {
@@ -123,5 +121,21 @@ impl Service {
         let count =
             self.shutdown.bound(unbounded, async move { Ok(output.row_count().await?) }).await?;
         Ok(i64::try_from(count).unwrap_or(i64::MAX))
+    }
+}
+
+/// The type that a client is told for a parameter. It may bind a value of any other.
+fn declared(data_type: &DataType, is_java: bool) -> DataType {
+    match data_type {
+        // JDBC binds only null to `Null`.
+        DataType::Null => DataType::Utf8,
+        // It also sends every time as a count of milliseconds, whatever unit it was told.
+        DataType::Timestamp(_, zone) if is_java => {
+            DataType::Timestamp(TimeUnit::Millisecond, zone.clone())
+        }
+        DataType::Time32(_) | DataType::Time64(_) if is_java => {
+            DataType::Time32(TimeUnit::Millisecond)
+        }
+        other => other.clone(),
     }
 }

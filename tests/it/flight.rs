@@ -232,7 +232,16 @@ async fn ingest_creates_appends_and_replaces() {
             ..Default::default()
         };
         let rows = stream::iter([Ok::<_, FlightError>(users(&[id], &["x"]))]);
-        assert_eq!(client.execute_ingest(command, rows).await.unwrap(), 1);
+        assert_eq!(client.execute_ingest(command.clone(), rows).await.unwrap(), 1);
+        if if_exists == TableExistsOption::Replace {
+            let times = |nanos: i64| {
+                let times = Arc::new(arrow::array::Time64NanosecondArray::from(vec![nanos]));
+                Ok(RecordBatch::try_from_iter([("t", times as _)]).unwrap())
+            };
+            let rows = stream::iter([times(1), times(-1)]);
+            let error = client.execute_ingest(command, rows).await.unwrap_err();
+            assert!(error.to_string().contains("column 't'"), "{error}");
+        }
         assert_eq!(db.rows(&format!("SELECT id FROM {}.t", db.name)).await, expected);
     }
 }
@@ -447,7 +456,7 @@ async fn jdbc_driver_writes_reads_and_lists() {
     let jars =
         datafusion_fluss::local::maven_jars(&["org.apache.arrow:flight-sql-jdbc-driver:18.3.0"]);
     let output = Command::new(jdk_tool("java"))
-        .args(["--add-opens=java.base/java.nio=ALL-UNNAMED", "-cp"])
+        .args(["--add-opens=java.base/java.nio=ALL-UNNAMED", "-Duser.timezone=UTC", "-cp"])
         .arg(std::env::join_paths(jars.unwrap()).unwrap())
         .arg(format!("{ROOT}/tests/peers/Jdbc.java"))
         .args([&server.address, &db.name])
@@ -461,6 +470,7 @@ async fn jdbc_driver_writes_reads_and_lists() {
             "inserted 2",
             "inserted 1",
             "found Cy",
+            "times 2024-02-29T12:30:01 2024-02-29T12:30:01.250 2024-02-29T12:30:01.500Z 12:30:01 23:59:59",
             "types v d [a] 1.50",
             "product datafusion-fluss",
             "table users TABLE",

@@ -5,6 +5,8 @@ import java.sql.PreparedStatement;
 import java.sql.ResultSet;
 import java.sql.SQLException;
 import java.sql.Statement;
+import java.sql.Time;
+import java.sql.Timestamp;
 import java.util.Arrays;
 import java.util.StringJoiner;
 
@@ -33,6 +35,22 @@ public final class Jdbc {
                 select.setInt(1, 3);
                 print("found", select.executeQuery(), "name");
             }
+
+            statement.execute("CREATE TABLE times (a TIMESTAMP(0), b TIMESTAMP(6), c TIMESTAMP_LTZ(9), d TIME(0), e TIME(6))");
+            try (PreparedStatement insert = connection.prepareStatement("INSERT INTO times VALUES (?, ?, ?, ?, ?)")) {
+                insert.setTimestamp(1, Timestamp.valueOf("2024-02-29 12:30:01"));
+                insert.setTimestamp(2, Timestamp.valueOf("2024-02-29 12:30:01.25"));
+                insert.setTimestamp(3, Timestamp.valueOf("2024-02-29 12:30:01.5"));
+                insert.setTime(4, Time.valueOf("12:30:01"));
+                insert.setTime(5, Time.valueOf("23:59:59"));
+                insert.executeUpdate();
+            }
+            try (PreparedStatement select =
+                    connection.prepareStatement("SELECT concat_ws(' ', a, b, c, d, e) AS t FROM times WHERE b = ?")) {
+                select.setTimestamp(1, Timestamp.valueOf("2024-02-29 12:30:01.25"));
+                print("times", select.executeQuery(), "t");
+            }
+            statement.execute("DROP TABLE times");
 
             String types =
                     "SELECT arrow_cast('v', 'Utf8View'), arrow_cast('d', 'Dictionary(Int32, Utf8)'),"
