@@ -1,6 +1,7 @@
 //! Reading a primary-key table: a snapshot and its tail, one key, and one partition.
 
 use datafusion::common::ScalarValue;
+use fluss_client::format::TableName;
 
 use crate::data::{Cluster, LINEITEM, ORDERS, PK, directory, stop_cluster};
 use crate::measure::{NO_CACHE, count, expect, fetched, number, peak_memory, timed};
@@ -111,6 +112,11 @@ async fn point(cluster: &Cluster) {
             times(&format!("{what}, {figure}"), &pick(&ours), "a bare request", &pick(&bare));
         }
     }
+    // Each query asks this too, so that its plan is never stale.
+    let (client, name) = (session.connection().client(), TableName::new(PK, ORDERS.name));
+    let definition = latency(async || Ok(client.table(&name).await.map(|_| 1)?)).await;
+    let [definition, bare] = [definition, bare].map(|pair| pair.map(|[median, _]| median));
+    times("The table's definition alone, median", &definition, "a bare request", &bare);
 }
 
 async fn bare_lookups(cluster: &Cluster) -> Result<[f64; 2]> {

@@ -1,6 +1,7 @@
 //! The planner's rules for the meaning of SQL, and for DML, joins and streams.
 
 mod dml;
+mod join_builds;
 mod joins;
 pub mod meaning;
 mod scan_filters;
@@ -35,6 +36,10 @@ pub fn install_planner(ctx: &SessionContext) {
     }
     for rule in rules.iter_mut().filter(|rule| rule.name().starts_with("FilterPushdown")) {
         *rule = Arc::new(twin_columns::Fenced(Arc::clone(rule)));
+    }
+    let memory = crate::exec::limit_of(&*state.runtime_env().memory_pool);
+    for rule in rules.iter_mut().filter(|rule| rule.name() == "join_selection") {
+        *rule = Arc::new(join_builds::OneTable { selection: Arc::clone(rule), memory });
     }
     // While aggregates push dynamic filters down, our scans must ignore all dynamic filters.
     state.config_mut().options_mut().optimizer.enable_aggregate_dynamic_filter_pushdown = false;
