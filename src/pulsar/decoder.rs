@@ -2,7 +2,8 @@
 
 use std::fmt::Debug;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
+use arrow::compute::take;
 use arrow::datatypes::{Field, Fields, SchemaRef};
 use fluss_core::error::Result;
 
@@ -24,4 +25,21 @@ pub trait PulsarDecoder: Debug + Send + Sync {
 /// The same columns, all nullable: a message may have no value.
 pub(crate) fn nullable(columns: &Fields) -> Vec<Field> {
     columns.iter().map(|field| field.as_ref().clone().with_nullable(true)).collect()
+}
+
+/// `values` in the rows that are `present`, and NULL in the others.
+pub(crate) fn spread(
+    values: ArrayRef,
+    present: impl ExactSizeIterator<Item = bool>,
+) -> Result<ArrayRef> {
+    if values.len() == present.len() {
+        return Ok(values);
+    }
+    if values.is_empty() {
+        return Ok(new_null_array(values.data_type(), present.len()));
+    }
+    let mut rows = 0_u32..;
+    let places: UInt32Array =
+        present.map(|is_there| if is_there { rows.next() } else { None }).collect();
+    Ok(take(&values, &places, None)?)
 }

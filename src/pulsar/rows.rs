@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use arrow::array::{
     ArrayRef, Int32Array, MapBuilder, MapFieldNames, RecordBatch, StringArray, StringBuilder,
-    TimestampMillisecondArray, UInt32Array,
+    TimestampMillisecondArray,
 };
-use arrow::compute::{concat, take};
+use arrow::compute::concat;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use fluss_core::error::{Error, Result};
 use fluss_core::source::{Counter, RowKind, ScanContext, SplitId};
 
 use crate::access::TopicAccess;
 use crate::columns::map_entries;
-use crate::decoder::{PulsarDecoder, nullable};
+use crate::decoder::{PulsarDecoder, nullable, spread};
 use crate::entry::Message;
 
 /// All columns of a read whose payloads have the columns `decoded`.
@@ -100,19 +100,7 @@ impl<'a> Decoded<'a> {
                 concat(&parts.iter().map(|part| part.column(index).as_ref()).collect::<Vec<_>>())?
             }
         };
-        if values.len() == self.kept.len() {
-            return Ok(values);
-        }
-        if values.is_empty() {
-            return Ok(arrow::array::new_null_array(values.data_type(), self.kept.len()));
-        }
-        let mut rows = 0_u32..;
-        let places: UInt32Array = self
-            .kept
-            .iter()
-            .map(|message| if message.metadata.null_value { None } else { rows.next() })
-            .collect();
-        Ok(take(&values, &places, None)?)
+        spread(values, self.kept.iter().map(|message| !message.metadata.null_value))
     }
 }
 

@@ -109,7 +109,7 @@ impl PulsarSource {
             (Some(shared), _) => {
                 return shared.join(id, appeared).await.map(|_| Default::default());
             }
-            (None, Some(member)) => member.hold(id, appeared).await?.progress().await?,
+            (None, Some(member)) => member.hold(id, appeared).await?.1,
             (None, None) => browse(false).await?.consumer.progress().await?,
         };
         // Once the log is empty, only a consumer of compacted messages is told of those.

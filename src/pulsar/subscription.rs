@@ -13,7 +13,7 @@ use fluss_core::source::{Split, SplitId};
 use parking_lot::Mutex;
 
 use crate::channel::Inbox;
-use crate::client::{Client, Consumer};
+use crate::client::{Client, Consumer, Progress};
 use crate::cursor::PulsarStart;
 use crate::keys::KeyRanges;
 use crate::messages::{Id, Subscribe};
@@ -117,16 +117,21 @@ impl Member {
     }
 
     /// The consumer that an ordered read keeps attached, so that no other reader can take an
-    /// exclusive subscription.
-    pub(crate) async fn hold(&self, id: &SplitId, appeared: bool) -> Result<Arc<Consumer>> {
+    /// exclusive subscription, and how far it has come.
+    pub(crate) async fn hold(
+        &self,
+        id: &SplitId,
+        appeared: bool,
+    ) -> Result<(Arc<Consumer>, Progress)> {
         let holder = self.with(id, |state| Arc::clone(&state.holder));
         let mut holder = holder.lock().await;
         if let Some(consumer) = holder.take()
-            && consumer.progress().await.is_ok()
+            && let Ok(progress) = consumer.progress().await
         {
-            return Ok(Arc::clone(holder.insert(consumer)));
+            return Ok((Arc::clone(holder.insert(consumer)), progress));
         }
-        Ok(Arc::clone(holder.insert(Arc::new(self.join(id, appeared).await?.0))))
+        let consumer = holder.insert(Arc::new(self.join(id, appeared).await?.0));
+        Ok((Arc::clone(consumer), consumer.progress().await?))
     }
 
     /// Makes a shared read count on from beyond a checkpoint's `count`.
@@ -193,9 +198,9 @@ impl Member {
         // A batch is acknowledged once all of it has been read.
         let whole = MessageId { index: 0, ..next };
         if whole.entry > 0 && self.with(id, |state| state.acknowledged < whole) {
-            let holder = self.hold(id, true).await?;
+            let (holder, progress) = self.hold(id, true).await?;
             // A broker refuses to move a subscription back, as to a message that only compaction kept.
-            if holder.progress().await?.acknowledged.is_none_or(|place| place < whole) {
+            if progress.acknowledged.is_none_or(|place| place < whole) {
                 let last = Id { ledger: whole.ledger, entry: whole.entry - 1 };
                 holder.acknowledge(vec![last], true).await?;
             }

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, StructArray, UInt32Array};
-use arrow::compute::take;
+use arrow::array::{ArrayRef, RecordBatch, StructArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use bytes::{Buf, Bytes};
 use fluss_core::error::{Error, Result};
 
-use crate::decoder::{PulsarDecoder, VALUE};
+use crate::decoder::{PulsarDecoder, VALUE, spread};
 
 /// The key and the value that `bytes` hold, each after its length. A length of -1 means NULL.
 pub(super) fn split(mut bytes: &[u8]) -> Result<[Option<&[u8]>; 2]> {
@@ -57,12 +56,7 @@ impl Part {
             [only] if !self.is_row => Arc::clone(only),
             _ => Arc::new(StructArray::from(rows)),
         };
-        if values.is_empty() {
-            return Ok(arrow::array::new_null_array(values.data_type(), payloads.len()));
-        }
-        let mut places = 0_u32..;
-        let places: UInt32Array = payloads.iter().map(|p| p.and_then(|_| places.next())).collect();
-        Ok(take(&values, &places, None)?)
+        spread(values, payloads.iter().map(Option::is_some))
     }
 }
 
