@@ -1,4 +1,4 @@
-//! `fluss-sql job`: runs or checks a SeaTunnel job file.
+//! `fluss-sql job`: runs or checks a job file. `fluss-sql refresh`: keeps materialized tables current.
 
 use std::net::TcpListener;
 use std::path::PathBuf;
@@ -13,7 +13,7 @@ use crate::{console, signals};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The job file, in SeaTunnel's format
+    /// The job file: a .sql script, or SeaTunnel's format
     #[arg(value_name = "FILE")]
     job_file: PathBuf,
 
@@ -29,19 +29,65 @@ pub(crate) struct Args {
     #[arg(short = 'i', long, value_name = "NAME=VALUE")]
     variable: Vec<String>,
 
+    #[command(flatten)]
+    metrics: Metrics,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct RefreshArgs {
+    /// The materialized tables
+    #[arg(value_name = "DB.TABLE", required = true)]
+    tables: Vec<String>,
+
+    /// Where to keep checkpoints [default: fluss-sql/refresh in your directory for local data]
+    #[arg(long, value_name = "DIR")]
+    checkpoint_dir: Option<PathBuf>,
+
+    /// Catch up with the present, table by table, and exit
+    #[arg(long)]
+    once: bool,
+
+    #[command(flatten)]
+    metrics: Metrics,
+}
+
+#[derive(clap::Args)]
+struct Metrics {
     /// Serve Prometheus metrics here; a port alone is on loopback, and 0 picks a free one
     #[arg(long, value_name = "[HOST:]PORT")]
     metrics_listen: Option<String>,
 }
 
-pub(crate) async fn run(args: &Args, global: &Global) -> Flow {
+fn speaker(global: &Global) -> impl Fn(&str) + Copy + use<> {
     let quiet = global.quiet();
-    let say = move |line: &str| {
+    move |line| {
         if !quiet {
             console::note(line);
         }
+    }
+}
+
+pub(crate) async fn refresh(args: &RefreshArgs, global: &Global) -> Flow {
+    let default = || Some(dirs::data_local_dir()?.join("fluss-sql").join("refresh"));
+    let dir = args.checkpoint_dir.clone().or_else(default);
+    let dir =
+        dir.ok_or_else(|| Error::invalid("you have no home directory: give --checkpoint-dir"))?;
+    let job = if args.once {
+        Job::refresh_once(&args.tables, dir)
+    } else {
+        Job::refresh(&args.tables, dir)
     };
-    let mut job = configure(args, global)?;
+    let outcome = supervise(connected(job, global)?, &args.metrics, global).await?;
+    speaker(global)(if outcome == Outcome::Finished {
+        "The tables have caught up."
+    } else {
+        "The refresh has stopped."
+    });
+    Ok(())
+}
+
+pub(crate) async fn run(args: &Args, global: &Global) -> Flow {
+    let (say, job) = (speaker(global), connected(configure(args)?, global)?);
     if args.check {
         match job.check().await {
             Ok(()) => say(&format!("{} is valid.", args.job_file.display())),
@@ -54,6 +100,19 @@ pub(crate) async fn run(args: &Args, global: &Global) -> Flow {
         }
         return Ok(());
     }
+    say(match supervise(job, &args.metrics, global).await? {
+        Outcome::Finished => "The job has finished.",
+        Outcome::AlreadyFinished => {
+            "The job has already finished. To run it anew, delete its checkpoint directory."
+        }
+        _ => "The job has stopped.",
+    });
+    Ok(())
+}
+
+/// Runs `job` until it ends or a signal stops it.
+async fn supervise(mut job: Job, args: &Metrics, global: &Global) -> Result<Outcome, Stop> {
+    let say = speaker(global);
     if let Some(address) = &args.metrics_listen {
         let address =
             if address.contains(':') { address.clone() } else { format!("127.0.0.1:{address}") };
@@ -72,24 +131,14 @@ pub(crate) async fn run(args: &Args, global: &Global) -> Flow {
         interrupts.next().await;
     };
     let job = job.on_progress(move |progress| say(&progress.to_string()));
-    let outcome = tokio::select! {
-        outcome = job.run(signals::shutdown()) => outcome?,
-        () = impatience => return Err(Stop::Interrupted),
-    };
-    say(match outcome {
-        Outcome::Finished => "The job has finished.",
-
-        Outcome::AlreadyFinished => {
-            "The job has already finished. To run it anew, delete its checkpoint directory."
-        }
-        _ => "The job has stopped.",
-    });
-    Ok(())
+    tokio::select! {
+        outcome = job.run(signals::shutdown()) => Ok(outcome?),
+        () = impatience => Err(Stop::Interrupted),
+    }
 }
 
-fn configure(args: &Args, global: &Global) -> Result<Job> {
-    let mut job =
-        Job::from_file(&args.job_file)?.memory_pool(Arc::clone(&global.runtime_env()?.memory_pool));
+fn configure(args: &Args) -> Result<Job> {
+    let mut job = Job::from_file(&args.job_file)?;
     if let Some(dir) = &args.checkpoint_dir {
         job = job.checkpoint_dir(dir);
     }
@@ -99,6 +148,12 @@ fn configure(args: &Args, global: &Global) -> Result<Job> {
             .ok_or_else(|| Error::invalid("-i takes NAME=VALUE as one argument"))?;
         job = job.variable(name.trim(), value);
     }
+    Ok(job)
+}
+
+/// `job` with the memory limit and the client options of the command line.
+fn connected(job: Job, global: &Global) -> Result<Job> {
+    let mut job = job.memory_pool(Arc::clone(&global.runtime_env()?.memory_pool));
     if let Some(servers) = global.bootstrap_servers() {
         job = job.client_option("bootstrap.servers", servers);
     }

@@ -1,6 +1,7 @@
 //! The `fluss-sql` command: its arguments, its subcommands and its exit status.
 
 mod args;
+mod board;
 #[cfg(feature = "ballista")]
 mod cluster;
 mod console;
@@ -53,8 +54,10 @@ enum Command {
     Demo(demo::Args),
     /// Start, stop or inspect a one-node Fluss on this machine
     Local(local::Args),
-    /// Run a SeaTunnel job file, exactly once
+    /// Run a SQL script or a SeaTunnel job file, exactly once
     Job(job::Args),
+    /// Keep materialized tables current
+    Refresh(job::RefreshArgs),
     /// Serve SQL over Arrow Flight SQL
     #[cfg(feature = "flight")]
     Serve(serve::Args),
@@ -137,6 +140,7 @@ async fn dispatch(cli: Cli, matches: &ArgMatches) -> Flow {
     match subcommand {
         Command::Demo(args) => demo::run(&args, &shell, &global).await?,
         Command::Job(args) => job::run(&args, &global).await?,
+        Command::Refresh(args) => job::refresh(&args, &global).await?,
         Command::Local(args) => local::run(&args, &global)?,
         #[cfg(feature = "flight")]
         Command::Serve(args) => serve::run(&args, &global).await?,

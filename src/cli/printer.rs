@@ -184,7 +184,7 @@ fn cells(array: &dyn Array, options: &FormatOptions<'_>) -> Result<Vec<String>> 
 }
 
 /// Rows of a table that has no end. The first batch brings the header; columns only ever widen.
-fn live_rows(
+pub(crate) fn live_rows(
     batch: &RecordBatch,
     widths: &mut Vec<usize>,
     options: &FormatOptions<'_>,
@@ -223,7 +223,7 @@ fn live_rows(
     Ok(text.into_bytes())
 }
 
-fn rule(widths: &[usize]) -> String {
+pub(crate) fn rule(widths: &[usize]) -> String {
     let dashes: Vec<String> = widths.iter().map(|width| "-".repeat(width + 2)).collect();
     format!("+{}+\n", dashes.join("+"))
 }

@@ -22,6 +22,7 @@ use fluss_sql::{FlussSession, Output, StatementKind};
 use futures::StreamExt;
 
 use crate::args::Global;
+use crate::board::Board;
 use crate::console::{Flow, INTERRUPTED, Stop};
 use crate::editor::Editor;
 use crate::printer::Printer;
@@ -315,6 +316,14 @@ impl Shell {
         let live = output.is_unbounded() && !writes;
         let max_rows = if describes(sql) { MaxRows::Unlimited } else { self.max_rows };
         let display = self.session.context().copied_config().options().format.clone();
+        if let Some(order) = output
+            .updating_order()
+            .filter(|_| self.format == PrintFormat::Table && stdout().is_terminal())
+        {
+            let board = Board::new(&output.schema(), order, max_rows, display)?;
+            self.note("The table is kept current. Ctrl-C stops the query.");
+            return board.show(output, interrupts).await;
+        }
         let mut printer = Printer::new(self.format, output.schema(), live, max_rows, display);
         let watched = !self.quiet && stderr().is_terminal();
         let shares_screen = stdout().is_terminal();

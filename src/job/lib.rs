@@ -1,4 +1,4 @@
-//! Exactly-once jobs, described by SeaTunnel's job files.
+//! Exactly-once jobs, described by SQL scripts or by SeaTunnel's job files.
 //!
 //! ```no_run
 //! # mod datafusion_fluss { pub use datafusion_fluss_job as job; pub use fluss_core::error::Result; }
@@ -15,7 +15,7 @@
 //! Each sink is a pipeline of its own, with its own positions and its own checkpoint:
 //!
 //! ```text
-//! sources ─▶ transforms ─▶ sink stages ─▶ checkpoint is synced ─▶ sink publishes
+//! sources ─▶ dataflow ─▶ sink stages ─▶ checkpoint is synced ─▶ sink publishes
 //! ```
 //!
 //! The manual's page on jobs lists the options, and each guarantee with its conditions.
@@ -24,65 +24,57 @@
 
 mod bad_rows;
 mod clients;
-mod expiry;
 mod file;
 mod merging;
 mod metrics;
-mod pipeline;
 mod place;
 mod placeholders;
 mod planned;
 mod plugin;
-mod progress;
+mod refresh;
+mod script;
 mod sink;
 mod source;
 mod spec;
-mod state;
-mod store;
+mod supervisor;
 mod transform;
-mod work;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use datafusion::execution::memory_pool::MemoryPool;
 use fluss_core::error::{Error, ErrorKind, Result};
+use fluss_live::run::{Bookkeeping, Saved, Store, check_local};
+#[doc(inline)]
+pub use fluss_live::run::{Outcome, Progress};
 use futures::future::BoxFuture;
-use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use self::file::JobFile;
-pub use self::pipeline::Outcome;
-use self::pipeline::{Bookkeeping, Pipeline};
 use self::planned::Planned;
-use self::progress::Meter;
-pub use self::progress::Progress;
+use self::script::Script;
 use self::spec::JobSpec;
-use self::state::State;
-use self::store::Store;
+use self::supervisor::{Options, Supervisor};
 
-const REPORT_INTERVAL: Duration = Duration::from_secs(10);
-
-type Observer = Box<dyn Fn(&Progress) + Send + Sync>;
-
-/// A job file, and how to run it. Running needs a Tokio runtime with I/O and timers.
+/// A job, and how to run it. Running needs a Tokio runtime with I/O and timers.
 #[must_use]
 pub struct Job {
-    path: PathBuf,
-    text: String,
+    work: Work,
     checkpoint_dir: PathBuf,
     variables: BTreeMap<String, String>,
-    client_options: Vec<(String, String)>,
-    pool: Option<Arc<dyn MemoryPool>>,
-    metrics: Option<std::net::TcpListener>,
-    observer: Observer,
+    options: Options,
+}
+
+enum Work {
+    File { path: PathBuf, text: String },
+    Refresh { tables: Vec<String>, once: bool },
 }
 
 impl Job {
-    /// Reads a job file. [`Self::check`] and [`Self::run`] report what is wrong in it.
+    /// Reads a job file: a SQL script if its name ends in `.sql`, and otherwise SeaTunnel's format.
+    /// [`Self::check`] and [`Self::run`] report what is wrong in it.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let text = std::fs::read_to_string(path).map_err(|e| {
@@ -95,16 +87,36 @@ impl Job {
         })?;
         let mut checkpoint_dir = path.as_os_str().to_owned();
         checkpoint_dir.push(".checkpoints");
-        Ok(Self {
-            path: path.to_owned(),
-            text,
-            checkpoint_dir: checkpoint_dir.into(),
-            variables: BTreeMap::new(),
-            client_options: Vec::new(),
-            pool: None,
-            metrics: None,
-            observer: Box::new(|_| {}),
-        })
+        Ok(Self::new(Work::File { path: path.to_owned(), text }, checkpoint_dir.into()))
+    }
+
+    /// Keeps materialized tables current, each named as `database.table`. Each has a folder of its
+    /// own in `checkpoint_dir`.
+    pub fn refresh(
+        tables: impl IntoIterator<Item = impl Into<String>>,
+        checkpoint_dir: impl Into<PathBuf>,
+    ) -> Self {
+        Self::new(
+            Work::Refresh { tables: tables.into_iter().map(Into::into).collect(), once: false },
+            checkpoint_dir.into(),
+        )
+    }
+
+    /// Like [`Self::refresh`], but brings each table up to the present in turn, and then ends.
+    pub fn refresh_once(
+        tables: impl IntoIterator<Item = impl Into<String>>,
+        checkpoint_dir: impl Into<PathBuf>,
+    ) -> Self {
+        Self::new(
+            Work::Refresh { tables: tables.into_iter().map(Into::into).collect(), once: true },
+            checkpoint_dir.into(),
+        )
+    }
+
+    fn new(work: Work, checkpoint_dir: PathBuf) -> Self {
+        let options =
+            Options { client: Vec::new(), pool: None, metrics: None, observer: Box::new(|_| {}) };
+        Self { work, checkpoint_dir, variables: BTreeMap::new(), options }
     }
 
     /// Where checkpoints are kept. By default that is the file's path with `.checkpoints` added.
@@ -121,23 +133,24 @@ impl Job {
     /// Sets a [client option](fluss_client::ClientOptions), such as `bootstrap.servers`, for every Fluss
     /// source and sink, overriding the file.
     pub fn client_option(mut self, key: &str, value: &str) -> Self {
-        self.client_options.push((key.to_owned(), value.to_owned()));
+        self.options.client.push((key.to_owned(), value.to_owned()));
         self
     }
 
-    /// Counts what the sources have read ahead against `pool`.
+    /// Counts what the sources have read ahead against `pool`, and a query's state, which goes to
+    /// disk when the pool is half full.
     pub fn memory_pool(self, pool: Arc<dyn MemoryPool>) -> Self {
-        Self { pool: Some(pool), ..self }
+        Self { options: Options { pool: Some(pool), ..self.options }, ..self }
     }
 
     /// Serves Prometheus metrics on `listener` while the job runs.
     pub fn serve_metrics(self, listener: std::net::TcpListener) -> Self {
-        Self { metrics: Some(listener), ..self }
+        Self { options: Options { metrics: Some(listener), ..self.options }, ..self }
     }
 
     /// Calls `observer` for each sink once its start is pinned, every ten seconds, and at the end.
     pub fn on_progress(self, observer: impl Fn(&Progress) + Send + Sync + 'static) -> Self {
-        Self { observer: Box::new(observer), ..self }
+        Self { options: Options { observer: Box::new(observer), ..self.options }, ..self }
     }
 
     /// Checks the file, then its checkpoints, tables and queries, and writes nothing. What would run
@@ -164,37 +177,59 @@ impl Job {
     // This box and the next keep calling crates from compiling the futures again and proving them
     // `Send`.
     fn check_boxed(&self) -> BoxFuture<'_, Result<()>> {
-        Box::pin(async move {
-            let spec = self.spec()?;
-            let store = spec
-                .keeps_checkpoints()
-                .then(|| Store::inspect(&self.checkpoint_dir, &spec.identity()));
-            self.plan(&spec, store.as_ref()).await.map(drop)
-        })
+        Box::pin(async move { self.perform(None).await.map(drop) })
     }
 
     fn run_boxed(self, stop: CancellationToken) -> BoxFuture<'static, Result<Outcome>> {
-        Box::pin(async move {
-            let spec = self.spec()?;
-            let outcome = self.supervise(&spec, stop).await;
+        Box::pin(async move { self.perform(Some(&Supervisor::new(&self.options, stop)?)).await })
+    }
+
+    /// Runs the job, or without a `supervisor` checks it.
+    async fn perform(&self, supervisor: Option<&Supervisor<'_>>) -> Result<Outcome> {
+        let dir = &self.checkpoint_dir;
+        check_local(dir)?;
+        let is_sql =
+            |path: &Path| path.extension().is_some_and(|it| it.eq_ignore_ascii_case("sql"));
+        // A file in SeaTunnel's format could always have any name.
+        if let Work::File { path, text } = &self.work
+            && let file = JobFile::parse(text, &self.variables)
+            && (!is_sql(path) || file.as_ref().is_ok_and(|file| !file.sinks.is_empty()))
+        {
+            let spec = file
+                .and_then(|file| JobSpec::new(&file, &self.options.client))
+                .map_err(|e| e.context(path.display()))?;
+            let outcome = self.perform_spec(&spec, supervisor).await;
             for connection in &spec.connections {
                 connection.close().await;
             }
-            outcome
-        })
-    }
-
-    fn spec(&self) -> Result<JobSpec> {
-        store::check_local(&self.checkpoint_dir)?;
-        let spec = JobFile::parse(&self.text, &self.variables)
-            .and_then(|file| JobSpec::new(&file, &self.client_options));
-        spec.map_err(|e| e.context(self.path.display()))
+            return outcome;
+        }
+        let session = script::session(&self.options)?;
+        let outcome = match &self.work {
+            Work::File { path, text } => {
+                let run = async {
+                    Script::run(
+                        &script::substitute(text, &self.variables)?,
+                        &session,
+                        dir,
+                        supervisor,
+                    )
+                    .await
+                };
+                Box::pin(run).await.map_err(|e| e.context(path.display()))
+            }
+            Work::Refresh { tables, once } => {
+                Box::pin(refresh::run(tables, *once, &session, dir, supervisor)).await
+            }
+        };
+        session.connection().close().await;
+        outcome
     }
 
     async fn plan(&self, spec: &JobSpec, store: Option<&Store>) -> Result<Vec<Planned>> {
         let mut states = Vec::new();
         for slot in 0..spec.pipelines.len() {
-            states.push(store.map_or(Ok(None), |store| State::load(store, slot))?);
+            states.push(store.map_or(Ok(None), |store| Saved::load(store, slot))?);
         }
         let mut planned = Vec::new();
         for (pipeline, stored) in spec.pipelines.iter().zip(states) {
@@ -203,97 +238,49 @@ impl Job {
         Ok(planned)
     }
 
-    /// Starts the pipelines that have work left. None writes before all have passed their checks.
-    async fn start(
+    async fn perform_spec(
         &self,
         spec: &JobSpec,
-        store: Option<Arc<Store>>,
-        meters: &[Arc<Meter>],
-    ) -> Result<Vec<Pipeline>> {
-        let mut pipelines = Vec::new();
-        let planned = self.plan(spec, store.as_deref()).await?;
-        for (slot, planned) in planned.into_iter().enumerate() {
-            if !planned.is_finished() {
-                let bookkeeping = Bookkeeping {
-                    store: store.clone(),
-                    slot,
-                    interval: spec.interval,
-                    meter: Arc::clone(&meters[slot]),
-                };
-                pipelines.push(Pipeline::open(planned, bookkeeping, self.pool.as_ref()).await?);
-            }
-        }
-        for pipeline in &mut pipelines {
-            pipeline.start().await?;
-        }
-        Ok(pipelines)
-    }
-
-    async fn supervise(&self, spec: &JobSpec, stop: CancellationToken) -> Result<Outcome> {
-        let store = spec
-            .keeps_checkpoints()
-            .then(|| Store::lock(&self.checkpoint_dir, &spec.identity()))
-            .transpose()?
-            .map(Arc::new);
-        let meters: Vec<_> = spec
-            .pipelines
-            .iter()
-            .map(|pipeline| Arc::new(Meter::new(&pipeline.sink.name)))
-            .collect();
-        let mut server = JoinSet::new();
-        if let Some(listener) = &self.metrics {
-            let listener = listener
-                .set_nonblocking(true)
-                .and_then(|()| tokio::net::TcpListener::from_std(listener.try_clone()?));
-            let listener =
-                listener.map_err(|e| Error::other(format!("cannot serve metrics: {e}")))?;
-            server.spawn(metrics::serve(listener, meters.clone()));
-        }
-        let pipelines = tokio::select! {
-            started = self.start(spec, store.clone(), &meters) => started?,
-            () = stop.cancelled() => return Ok(Outcome::Stopped),
+        supervisor: Option<&Supervisor<'_>>,
+    ) -> Result<Outcome> {
+        let (dir, keeps) = (&self.checkpoint_dir, spec.keeps_checkpoints());
+        let Some(supervisor) = supervisor else {
+            let store = keeps.then(|| Store::inspect(dir, &spec.identity()));
+            return self.plan(spec, store.as_ref()).await.map(|_| Outcome::Stopped);
         };
-        if pipelines.is_empty() {
-            return Ok(Outcome::AlreadyFinished);
-        }
-
-        let mut reported = Instant::now();
-        let mut report = || {
-            let since = std::mem::replace(&mut reported, Instant::now()).elapsed();
-            meters.iter().for_each(|meter| (self.observer)(&meter.report(since)));
-        };
-        report();
-        let mut running = JoinSet::new();
-        for pipeline in pipelines {
-            running.spawn(pipeline.run(stop.clone()));
-        }
-        let mut outcome = Ok(Outcome::Finished);
-        loop {
-            tokio::select! {
-                () = tokio::time::sleep(REPORT_INTERVAL) => report(),
-                ended = running.join_next() => {
-                    let Some(ended) = ended else { break };
-                    let ended = ended.unwrap_or_else(|e| Err(Error::other(format!("a pipeline failed: {e}"))));
-                    if ended.is_err() {
-                        stop.cancel();
-                    }
-                    if outcome.is_ok() && !matches!(ended, Ok(Outcome::Finished)) {
-                        outcome = ended;
-                    }
+        let store = keeps.then(|| Store::lock(dir, &spec.identity())).transpose()?;
+        let meters: Vec<_> =
+            spec.pipelines.iter().map(|pipeline| supervisor.meter(&pipeline.sink.name)).collect();
+        let open = async {
+            let mut pipelines = Vec::new();
+            for (slot, (planned, meter)) in
+                self.plan(spec, store.as_ref()).await?.into_iter().zip(meters).enumerate()
+            {
+                if !planned.is_finished() {
+                    let bookkeeping = Bookkeeping {
+                        store: store.clone(),
+                        slot,
+                        interval: spec.interval,
+                        meter,
+                        tracks_currency: false,
+                    };
+                    pipelines.push(planned.open(bookkeeping, self.options.pool.as_ref()).await?);
                 }
             }
-        }
-        report();
-        outcome
+            Ok(pipelines)
+        };
+        supervisor.run(open).await
     }
 }
 
 /// Leaves out the file's text and the options, which may hold passwords.
 impl fmt::Debug for Job {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Job")
-            .field("path", &self.path)
-            .field("checkpoint_dir", &self.checkpoint_dir)
-            .finish_non_exhaustive()
+        let mut job = f.debug_struct("Job");
+        match &self.work {
+            Work::File { path, .. } => job.field("path", path),
+            Work::Refresh { tables, .. } => job.field("tables", tables),
+        };
+        job.field("checkpoint_dir", &self.checkpoint_dir).finish_non_exhaustive()
     }
 }

@@ -12,13 +12,16 @@ use axum::http::header::{CONNECTION, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::serve::Listener;
+use fluss_live::run::{Meter, Progress};
+use parking_lot::Mutex;
 use prometheus::core::Collector;
 use prometheus::{Gauge, IntCounter, Opts, Registry, TEXT_FORMAT, TextEncoder};
 use tokio::io::{AsyncReadExt, DuplexStream};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
-use crate::progress::{Meter, Progress};
+/// The meters of a job, to which a script adds as it goes.
+pub(crate) type Meters = Arc<Mutex<Vec<Arc<Meter>>>>;
 
 const MAX_CLIENTS: usize = 16;
 /// How long a client may stay connected.
@@ -32,13 +35,17 @@ type Make = fn(Opts, u64) -> prometheus::Result<Box<dyn Collector>>;
 /// A metric's name, type and description, and how to read its value.
 type Metric = (&'static str, Make, &'static str, fn(&Progress) -> u64);
 
-const METRICS: [Metric; 6] = [
+const METRICS: [Metric; 8] = [
     ("rows_read_total", counter, "Rows read from the sources.", |p| p.rows_read),
     ("rows_written_total", counter, "Rows committed to the sink.", |p| p.rows_written),
     ("lag_offsets", gauge, "Offsets that the sources hold beyond what was read.", |p| p.lag),
     ("skipped_offsets_total", counter, "Offsets passed over.", |p| p.skipped),
     ("bad_rows_total", counter, "Rows that an error handler passed over.", |p| p.bad_rows),
     ("checkpoints_total", counter, "Completed checkpoints.", |p| p.checkpoints),
+    ("late_rows_total", counter, "Rows that came after the watermark had passed them.", |p| {
+        p.late_rows
+    }),
+    ("state_bytes", gauge, "The size of the query's state.", |p| p.state_bytes),
 ];
 
 fn counter(options: Opts, value: u64) -> prometheus::Result<Box<dyn Collector>> {
@@ -57,19 +64,42 @@ fn exposition(meters: &[Arc<Meter>]) -> prometheus::Result<String> {
     let registry = Registry::new();
     for (index, meter) in meters.iter().enumerate() {
         let progress = meter.current();
-        for (name, make, help, value) in METRICS {
+        let options = |name: &str, help: &str| {
             let options = Opts::new(name, help)
                 .namespace("fluss_job")
-                .const_label("index", index.to_string())
-                .const_label("sink", progress.sink.as_str());
-            registry.register(make(options, value(&progress))?)?;
+                .const_label("index", index.to_string());
+            options.const_label("sink", progress.sink.as_str())
+        };
+        for (name, make, help, value) in METRICS {
+            registry.register(make(options(name, help), value(&progress))?)?;
+        }
+        if let Some(millis) = progress.watermark {
+            let watermark = Gauge::with_opts(options(
+                "watermark_seconds",
+                "The lowest watermark, since 1970.",
+            ))?;
+            watermark.set(millis as f64 / 1000.0);
+            registry.register(Box::new(watermark))?;
+        }
+        for (number, operator) in meter.operators().into_iter().enumerate() {
+            let options = |name, help| {
+                options(name, help).const_label("operator", format!("#{number} {}", operator.name))
+            };
+            registry.register(counter(
+                options("operator_rows_total", "Changes that an operator has emitted."),
+                operator.rows,
+            )?)?;
+            registry.register(gauge(
+                options("operator_state_bytes", "The size of an operator's state."),
+                operator.state_bytes,
+            )?)?;
         }
     }
     TextEncoder::new().encode_to_string(&registry.gather())
 }
 
 /// Answers scrapes until it is dropped, which also closes every client's connection.
-pub(crate) async fn serve(listener: TcpListener, meters: Vec<Arc<Meter>>) -> io::Result<()> {
+pub(crate) async fn serve(listener: TcpListener, meters: Meters) -> io::Result<()> {
     let routes: Router = Router::new()
         .route("/", get(scrape))
         .route("/metrics", get(scrape))
@@ -79,8 +109,8 @@ pub(crate) async fn serve(listener: TcpListener, meters: Vec<Arc<Meter>>) -> io:
     axum::serve(LimitedListener { listener, clients: JoinSet::new() }, routes).await
 }
 
-async fn scrape(State(meters): State<Vec<Arc<Meter>>>) -> Response {
-    match exposition(&meters) {
+async fn scrape(State(meters): State<Meters>) -> Response {
+    match exposition(&meters.lock()) {
         Ok(text) => reply(StatusCode::OK, text),
         Err(error) => reply(StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")),
     }
@@ -152,7 +182,7 @@ mod tests {
         let meters = vec![Arc::new(Meter::new("a\"b")), Arc::new(Meter::new("Console"))];
         meters[0].read(3, 7, 0);
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        (listener.local_addr().unwrap(), tokio::spawn(serve(listener, meters)))
+        (listener.local_addr().unwrap(), tokio::spawn(serve(listener, Arc::new(meters.into()))))
     }
 
     async fn fetch(address: SocketAddr, path: &str) -> String {

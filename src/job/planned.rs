@@ -4,33 +4,36 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arrow::datatypes::{FieldRef, SchemaRef};
+use datafusion::execution::memory_pool::MemoryPool;
 use fluss_client::meta::TableInfo;
 use fluss_core::error::{Error, Result};
 use fluss_core::source::Source;
+use fluss_live::Dataflow;
+use fluss_live::run::{Bookkeeping, Pipeline, Saved};
+use fluss_live::sink::{Sink, SinkContext};
 
-use crate::bad_rows::{Handler, Ledger};
+use crate::bad_rows::{Handler, Ledger, Sieve};
 use crate::merging;
 use crate::place::Locator;
-use crate::sink::{Sink, SinkContext};
 use crate::spec::PipelineSpec;
-use crate::state::State;
 use crate::transform::Transform;
 
 /// A pipeline whose tables and queries have been checked, and that has changed nothing yet.
 pub(crate) struct Planned {
-    pub(crate) sources: Vec<Arc<dyn Source>>,
-    pub(crate) transforms: Vec<Arc<Transform>>,
-    pub(crate) locators: Vec<Locator>,
-    pub(crate) sink: Box<dyn Sink>,
-    pub(crate) ledger: Ledger,
-    pub(crate) parallelism: usize,
-    pub(crate) stored: Option<State>,
+    sources: Vec<Arc<dyn Source>>,
+    transforms: Vec<Transform>,
+    schema: SchemaRef,
+    locators: Vec<Locator>,
+    sink: Box<dyn Sink>,
+    ledger: Ledger,
+    parallelism: usize,
+    stored: Option<Saved>,
 }
 
 impl Planned {
     pub(crate) async fn new(
         spec: &PipelineSpec,
-        mut stored: Option<State>,
+        mut stored: Option<Saved>,
         checkpoint_dir: &Path,
     ) -> Result<Self> {
         if stored.as_ref().is_some_and(|state| state.positions.len() != spec.branches.len()) {
@@ -55,7 +58,7 @@ impl Planned {
         let schema = unite(&mut transforms, stored.is_some())?;
         let parallelism = spec.parallelism;
         let context = SinkContext {
-            schema,
+            schema: Arc::clone(&schema),
             stored: stored.as_ref().map(|state| &state.staged),
             checkpoint_dir,
             parallelism,
@@ -114,15 +117,22 @@ impl Planned {
                 }
             }
         }
-        Ok(Self {
-            sources,
-            transforms: transforms.into_iter().map(Arc::new).collect(),
-            locators,
-            sink,
-            ledger,
-            parallelism,
-            stored,
-        })
+        Ok(Self { sources, transforms, schema, locators, sink, ledger, parallelism, stored })
+    }
+
+    /// Resolves the cursors, or checks the stored positions. It writes nothing.
+    pub(crate) async fn open(
+        self,
+        bookkeeping: Bookkeeping,
+        pool: Option<&Arc<dyn MemoryPool>>,
+    ) -> Result<Pipeline> {
+        let Self { sources, transforms, schema, locators, sink, ledger, parallelism, stored } =
+            self;
+        let branches =
+            transforms.into_iter().enumerate().map(|(input, it)| Arc::new(it.into_branch(input)));
+        let dataflow = Dataflow::of_branches(sources, branches.collect(), schema, pool);
+        let pipeline = Pipeline::open(dataflow, sink, stored, bookkeeping, parallelism).await?;
+        Ok(pipeline.with_handling(Box::new(Sieve { ledger, locators })))
     }
 
     /// Whether an earlier run has done all that there is to do.

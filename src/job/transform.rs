@@ -5,8 +5,6 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
-use arrow::compute::{filter, filter_record_batch};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::DFSchemaRef;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
@@ -15,34 +13,20 @@ use datafusion::datasource::empty::EmptyTable;
 use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::utils::collect_columns;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use fluss_core::error::{Error, Result};
-use fluss_core::source::{ROW_KIND_COLUMN, RowKind};
+use fluss_core::source::ROW_KIND_COLUMN;
+use fluss_live::{Branch, Calc};
 use fluss_provider::{install_planner, meaning};
-
-/// Rows, and the kind of each.
-#[derive(Debug)]
-pub(crate) struct Changes {
-    pub(crate) rows: RecordBatch,
-    pub(crate) kinds: ArrayRef,
-}
 
 /// Everything that happens to one source's batches on their way to a sink.
 #[derive(Debug)]
 pub(crate) struct Transform {
     kind_column: Option<usize>,
-    operators: Vec<Operator>,
+    calc: Calc,
     schema: SchemaRef,
     /// For each output column, the source column that it copies unchanged, if any.
     origins: Vec<Option<String>>,
-    computes: bool,
-}
-
-#[derive(Debug)]
-enum Operator {
-    Filter(Arc<dyn PhysicalExpr>),
-    Project(Vec<Arc<dyn PhysicalExpr>>, SchemaRef),
 }
 
 impl Transform {
@@ -50,10 +34,9 @@ impl Transform {
         let names: Vec<_> = source.fields().iter().map(|field| field.name().clone()).collect();
         let mut transform = Self {
             kind_column: source.index_of(ROW_KIND_COLUMN).ok(),
-            operators: Vec::new(),
+            calc: Calc::default(),
             schema: source,
             origins: names.iter().cloned().map(Some).collect(),
-            computes: !queries.is_empty(),
         };
         transform.select(
             &names.into_iter().filter(|name| name != ROW_KIND_COLUMN).collect::<Vec<_>>(),
@@ -69,11 +52,6 @@ impl Transform {
         &self.schema
     }
 
-    /// Whether the transform does more than pick columns.
-    pub(crate) fn computes(&self) -> bool {
-        self.computes
-    }
-
     /// Whether the old and the new row of an update always reach the same row of a target with
     /// `target_key`. If so, the sink does not need the `-U`.
     pub(crate) fn keeps_rows_in_place(&self, source_key: &[String], target_key: &[String]) -> bool {
@@ -82,8 +60,7 @@ impl Transform {
                 self.schema.index_of(name).ok().and_then(|index| self.origins.get(index)?.as_ref());
             origin.is_some_and(|origin| source_key.contains(origin))
         };
-        target_key.iter().all(is_source_key)
-            && !self.operators.iter().any(|operator| matches!(operator, Operator::Filter(_)))
+        target_key.iter().all(is_source_key) && !self.calc.filters()
     }
 
     /// Keeps these columns, in this order.
@@ -108,7 +85,7 @@ impl Transform {
             exprs.push(expr);
         }
         (self.schema, self.origins) = (Arc::new(Schema::new(fields)), origins);
-        self.operators.push(Operator::Project(exprs, Arc::clone(&self.schema)));
+        self.calc.project(exprs, Arc::clone(&self.schema));
         Ok(())
     }
 
@@ -136,11 +113,7 @@ impl Transform {
             LogicalPlan::SubqueryAlias(alias) => return self.add_plan(context, &alias.input),
             LogicalPlan::Filter(node) => {
                 self.add_plan(context, &node.input)?;
-                self.operators.push(Operator::Filter(compile(
-                    context,
-                    &node.predicate,
-                    node.input.schema(),
-                )?));
+                self.calc.filter(compile(context, &node.predicate, node.input.schema())?);
                 return Ok(());
             }
             LogicalPlan::Projection(node) => {
@@ -165,62 +138,16 @@ impl Transform {
         Err(refusal(what))
     }
 
-    /// The kind of each row of a source's batch.
-    pub(crate) fn kinds(&self, rows: &RecordBatch) -> ArrayRef {
-        let kinds = self.kind_column.and_then(|index| rows.columns().get(index).cloned());
-        kinds.unwrap_or_else(|| RowKind::inserts(rows.num_rows()))
+    /// The transform as the branch of the input numbered `input`.
+    pub(crate) fn into_branch(self, input: usize) -> Branch {
+        Branch { input, kinds: self.kind_column, calc: self.calc }
     }
-
-    /// `rows` may have more columns at their end than the transform was planned with.
-    pub(crate) fn apply(&self, mut rows: RecordBatch) -> Result<Changes> {
-        let mut kinds = self.kinds(&rows);
-        for operator in &self.operators {
-            rows = match operator {
-                Operator::Filter(predicate) => {
-                    let keep = evaluate(predicate, &rows, None)?;
-                    let keep = keep
-                        .as_boolean_opt()
-                        .ok_or_else(|| Error::invalid("a WHERE condition must be a boolean"))?;
-                    kinds = filter(&kinds, keep)?;
-                    filter_record_batch(&rows, keep)?
-                }
-                Operator::Project(exprs, schema) => {
-                    let columns = exprs
-                        .iter()
-                        .zip(schema.fields().iter())
-                        .map(|(expr, field)| evaluate(expr, &rows, Some(field.name().as_str())))
-                        .collect::<Result<Vec<_>>>()?;
-                    RecordBatch::try_new(Arc::clone(schema), columns)?
-                }
-            };
-        }
-        Ok(Changes { rows, kinds })
-    }
-}
-
-/// Computes the column `output`, or else a condition. An error names it and the columns it reads.
-fn evaluate(
-    expr: &Arc<dyn PhysicalExpr>,
-    rows: &RecordBatch,
-    output: Option<&str>,
-) -> Result<ArrayRef> {
-    let values = expr.evaluate(rows).and_then(|value| value.into_array(rows.num_rows()));
-    values.map_err(|error| {
-        let mut what = output.map_or("WHERE".to_owned(), |name| format!("column '{name}'"));
-        let mut inputs: Vec<_> =
-            collect_columns(expr).iter().map(|column| format!("'{}'", column.name())).collect();
-        inputs.sort();
-        if !inputs.is_empty() {
-            what = format!("{what}, which reads {}", inputs.join(" and "));
-        }
-        Error::from(error).context(what).context("transform Sql")
-    })
 }
 
 fn refusal(what: &str) -> Error {
     Error::unsupported(format!(
         "{what} cannot be used in a job, which could not repeat its result after a restart. \
-         A transform may hold a SELECT list and a WHERE over one row at a time."
+         A transform may hold a SELECT list and a WHERE over one row at a time. For more, write the job as a .sql file."
     ))
 }
 
@@ -253,8 +180,10 @@ fn compile(
 
 #[cfg(test)]
 mod tests {
-    use arrow::array::{Int32Array, StringArray};
+    use arrow::array::{ArrayRef, AsArray, Int32Array, RecordBatch, StringArray};
     use arrow::datatypes::Int64Type;
+    use fluss_core::source::RowKind;
+    use fluss_live::Changes;
 
     use super::*;
 
@@ -275,7 +204,7 @@ mod tests {
     async fn kinds_follow_their_rows_and_stay_out_of_the_star() {
         let transform =
             plan("SELECT *, COALESCE(v, 0) + 1 AS w FROM dual WHERE Id > 1").await.unwrap();
-        let Changes { rows, kinds } = transform.apply(batch()).unwrap();
+        let Changes { rows, kinds } = transform.into_branch(0).apply(batch()).unwrap();
         assert_eq!(rows.num_columns(), 3);
         assert_eq!(rows.column(2).as_primitive::<Int64Type>().values().to_vec(), [1, 8]);
         assert_eq!(RowKind::from_column(&kinds).unwrap(), [RowKind::UpdateBefore, RowKind::Delete]);

@@ -20,9 +20,13 @@ mod table;
 mod testing;
 
 pub use self::catalog::{
-    CATALOG, FlussCatalog, FlussTableFactory, install, install_fluss, with_calls,
+    CATALOG, Dress, FlussCatalog, FlussTableFactory, install, install_fluss, is_stream,
+    source_behind, with_calls, with_dress,
 };
-pub use self::rules::{install_planner, meaning};
-pub use self::table::{ChangeStream, Checkpoint, FlussTable, FlussTableBuilder};
+pub use self::rules::{WriteTarget, install_planner, meaning};
+pub use self::table::{
+    ChangeStream, Checkpoint, Demand, FlussTable, FlussTableBuilder, as_fluss, narrowing,
+    over as table_over,
+};
 #[cfg(feature = "pulsar")]
 pub use self::table::{PulsarTable, PulsarTableBuilder};

@@ -307,6 +307,25 @@ impl Source for PulsarSource {
         !matches!(split.end.decode(), Ok(TopicEnd::Message { reached: true, .. }))
     }
 
+    async fn backlog(&self, splits: &[Split]) -> Result<Vec<u64>> {
+        let mut work = Vec::new();
+        for split in splits {
+            let TopicSplit { id, position, .. } = split.decode()?;
+            let behind = async move {
+                // A shared subscription has no place of its own to compare.
+                let TopicPosition::Message { next, .. } = position else { return Ok(0) };
+                let end = match self.progress(&id, true).await {
+                    Err(error) if self.access.is_absence(&id, &error).await? => return Ok(0),
+                    found => found?.1,
+                };
+                let from = if end.ledger == next.ledger { next.entry } else { 0 };
+                Ok(if end > next { (end.entry - from).max(0).unsigned_abs() } else { 0 })
+            };
+            work.push(behind.boxed());
+        }
+        each(work).await
+    }
+
     fn show_range(&self, split: &Split) -> Result<String> {
         Ok(position::show_range(&split.decode()?))
     }

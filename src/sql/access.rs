@@ -5,6 +5,7 @@ use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement};
 use datafusion::sql::parser::Statement as Ast;
 use fluss_core::error::{Error, ErrorKind, Result};
 
+use crate::flink::{AS_OF, WINDOWS};
 use crate::relations::Relations;
 
 /// The table functions known to reach nothing but the session's cluster.
@@ -30,7 +31,7 @@ impl Access {
         Ok(())
     }
 
-    fn check_external(self, what: &str) -> Result<()> {
+    pub(crate) fn check_external(self, what: &str) -> Result<()> {
         if !self.external {
             return Err(Error::new(
                 ErrorKind::Denied,
@@ -48,7 +49,8 @@ impl Access {
             Ast::CreateExternalTable(_) => self.check_external("CREATE EXTERNAL TABLE")?,
             Ast::Statement(_) | Ast::Reset(_) => {}
         }
-        let contained = |name: &str| CONTAINED.iter().any(|known| known.eq_ignore_ascii_case(name));
+        let known = || CONTAINED.into_iter().chain(WINDOWS.map(|(name, _)| name)).chain([AS_OF]);
+        let contained = |name: &str| known().any(|known| known.eq_ignore_ascii_case(name));
         if let Some(name) = relations.functions.iter().find(|name| !contained(name)) {
             self.check_external(&format!("the table function {name}"))?;
         }

@@ -1,6 +1,7 @@
 //! The statements that this crate runs itself, as data.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use datafusion::common::TableReference;
 use fluss_client::format::{Column, TableName};
@@ -50,6 +51,12 @@ pub(crate) enum Ddl {
         cascade: bool,
     },
     CreateTable(Box<CreateTable>),
+    /// With its query, and its freshness if that is given.
+    CreateMaterialized(Box<CreateTable>, String, Option<Duration>),
+    DropMaterialized {
+        name: Name,
+        if_exists: bool,
+    },
     DropTable {
         name: Name,
         if_exists: bool,
@@ -75,7 +82,7 @@ pub(crate) enum Change {
     },
 }
 
-/// A question whose answer is one column of text.
+/// A question about the catalog.
 pub(crate) enum Show {
     Catalogs,
     CurrentCatalog,
@@ -84,6 +91,7 @@ pub(crate) enum Show {
     Tables { database: String },
     Partitions { table: TableName, filter: PartitionSpec },
     Create(Name),
+    Materialized { database: String },
 }
 
 pub(crate) enum Command {
@@ -93,6 +101,11 @@ pub(crate) enum Command {
         catalog: String,
         database: Option<String>,
     },
-    /// A `SET` of a Flink setting that is accepted and has no effect here.
-    Nothing,
+    /// A `SET` of a setting of live queries.
+    Set(String, String),
+    CreateTemporary(Box<CreateTable>),
+    DropTemporary {
+        name: Name,
+        if_exists: bool,
+    },
 }

@@ -10,11 +10,12 @@ use fluss_client::format::{TableName, conform, partition_name};
 use fluss_client::meta::TableInfo;
 use fluss_core::error::{Error, ErrorKind, Result};
 
-use crate::FLUSS;
 use crate::command::{Change, CreateTable, Ddl, IfExists, Name, PartitionSpec};
 use crate::engine::Engine;
 use crate::names::{choose, reference};
+use crate::properties::Materialized;
 use crate::table_spec::{TableSpec, check_alterable, position};
+use crate::{FLUSS, computed};
 
 /// Turns "not found" into `None`.
 fn optional<T>(result: Result<T>) -> Result<Option<T>> {
@@ -67,7 +68,24 @@ impl Engine {
                 }
                 self.client().drop_database(name, *if_exists, *cascade).await
             }
-            Ddl::CreateTable(create) => self.create_table(create).await.map(drop),
+            Ddl::CreateTable(create) => self.create_table(state, create).await.map(drop),
+            Ddl::CreateMaterialized(create, query, freshness) => {
+                let definition =
+                    Materialized::new(query.clone(), *freshness, state, &self.settings.lock());
+                Box::pin(self.create_materialized(state, create, &definition)).await
+            }
+            Ddl::DropMaterialized { name, if_exists } => {
+                if let Some(table) = optional(self.client().find_table(&name.exact).await)?
+                    && Materialized::of(&table.definition.custom_properties)
+                        .is_ok_and(|it| it.is_none())
+                {
+                    return Err(Error::invalid(format!(
+                        "{} is not a materialized table: use DROP TABLE",
+                        table.name
+                    )));
+                }
+                self.drop_table(state, name, *if_exists).await
+            }
             Ddl::DropTable { name, if_exists } => self.drop_table(state, name, *if_exists).await,
             Ddl::AlterTable { name, if_exists, change } => {
                 match self.client().find_table(name).await {
@@ -82,8 +100,8 @@ impl Engine {
         }
     }
 
-    /// Returns the new table's name, or `None` if an existing table is kept.
-    pub(crate) async fn create_table(&self, create: &CreateTable) -> Result<Option<TableName>> {
+    /// What `create` describes, with what its `LIKE` brings.
+    pub(crate) async fn inherited(&self, create: &CreateTable) -> Result<TableSpec> {
         let mut spec = create.spec.clone();
         if let Some((model, with_options)) = &create.like {
             spec.inherit(
@@ -91,7 +109,21 @@ impl Engine {
                 *with_options,
             );
         }
+        Ok(spec)
+    }
+
+    /// Returns the new table's name, or `None` if an existing table is kept.
+    pub(crate) async fn create_table(
+        &self,
+        state: &SessionState,
+        create: &CreateTable,
+    ) -> Result<Option<TableName>> {
+        let mut spec = self.inherited(create).await?;
         let failed = |error: Error| error.context(format_args!("cannot create {}", create.name));
+        // A model's expressions may use functions that only Flink has.
+        if create.spec.declared != Default::default() {
+            computed::settle(&mut spec.declared, &spec.columns, state).map_err(failed)?;
+        }
         let definition = spec.into_definition().map_err(failed)?;
         let name = TableName::new(
             self.find_database(&create.name.database).await?,
@@ -199,10 +231,11 @@ impl Engine {
 }
 
 /// Drops an external table, and returns whether it existed.
-fn drop_from_memory(state: &SessionState, name: &TableReference) -> Result<bool> {
+pub(crate) fn drop_from_memory(state: &SessionState, name: &TableReference) -> Result<bool> {
     let schema = state.schema_for_ref(name.clone())?;
     let Some(table) = schema.deregister_table(name.table())? else { return Ok(false) };
-    if table.table_type() == TableType::View {
+    // A temporary table can be a view inside, but has no definition.
+    if table.table_type() == TableType::View && table.get_table_definition().is_some() {
         schema.register_table(name.table().to_owned(), table)?;
         return Err(Error::invalid(format!("{name} is a view: use DROP VIEW")));
     }

@@ -1,14 +1,20 @@
 //! The state that a session, its clones and its statements share.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use datafusion::execution::context::SessionContext;
+use datafusion::execution::context::{SessionConfig, SessionContext};
+use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::logical_expr::Prepare;
 use fluss_client::FlussConnection;
 use fluss_client::meta::Client;
+use fluss_core::error::Result;
+use fluss_live::Settings;
 use parking_lot::Mutex;
 
+use crate::FLUSS;
 use crate::access::Access;
+use crate::flink::FlinkRelations;
 
 pub(crate) struct Engine {
     pub(crate) context: SessionContext,
@@ -16,9 +22,39 @@ pub(crate) struct Engine {
     pub(crate) access: Access,
     /// The statements named by SQL's `PREPARE`.
     pub(crate) prepared: Mutex<HashMap<String, Prepare>>,
+    pub(crate) settings: Mutex<Settings>,
 }
 
 impl Engine {
+    pub(crate) fn new(
+        connection: FlussConnection,
+        mut config: SessionConfig,
+        runtime: Arc<RuntimeEnv>,
+        access: Access,
+    ) -> Result<Self> {
+        if config.options().catalog.default_catalog != FLUSS {
+            config = config.with_default_catalog_and_schema(FLUSS, FLUSS);
+        }
+        let config =
+            config.with_create_default_catalog_and_schema(false).with_information_schema(true);
+        let mut context = SessionContext::new_with_config_rt(config, runtime);
+        if access.external {
+            context = context.enable_url_table();
+            fluss_provider::install(&context, &connection)?;
+        } else {
+            fluss_provider::install_fluss(&context, &connection)?;
+        }
+        context.register_udf(fluss_live::tables::proctime());
+        context.register_relation_planner(Arc::new(FlinkRelations))?;
+        Ok(Self {
+            context,
+            connection,
+            access,
+            prepared: Mutex::default(),
+            settings: Mutex::default(),
+        })
+    }
+
     pub(crate) fn client(&self) -> &Client {
         self.connection.client()
     }

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{self, DdlStatement, LogicalPlan};
 use fluss_core::error::{Error, ErrorKind, Result};
+use fluss_live::{Settings, has_stream, plan_streams};
 use fluss_provider::meaning;
 
 use crate::engine::Engine;
 use crate::inspect::{contains, refuse_unbounded};
 use crate::output::{Output, StatementKind};
-use crate::{copy, parameters};
+use crate::{copy, live, parameters};
 
 pub(crate) fn kind_of(plan: &LogicalPlan) -> StatementKind {
     match plan {
@@ -22,13 +23,24 @@ pub(crate) fn kind_of(plan: &LogicalPlan) -> StatementKind {
 
 impl Engine {
     /// Starts a query or a write. All queries and writes pass through here.
-    pub(crate) async fn run(&self, state: &SessionState, plan: &LogicalPlan) -> Result<Output> {
+    pub(crate) async fn run(
+        &self,
+        state: &SessionState,
+        settings: &Settings,
+        plan: &LogicalPlan,
+    ) -> Result<Output> {
+        if let Some(output) = Box::pin(live::run(state, settings, plan)).await? {
+            return Ok(output);
+        }
         if contains(plan, lists_catalog) {
             // DataFusion's listings cannot report an error, so an unreachable cluster would look
             // empty. This request fails in their place.
             self.client().databases().await?;
         }
-        let physical = state.create_physical_plan(plan).await?;
+        let physical = match has_stream(plan) {
+            true => Box::pin(plan_streams(state, plan)).await?,
+            false => state.create_physical_plan(plan).await?,
+        };
         if contains(plan, |node| matches!(node, LogicalPlan::Copy(_))) {
             refuse_unbounded(&physical, "COPY", "run a job, which commits files as it goes")?;
         }

@@ -8,28 +8,27 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use fluss_client::format::{Column, TableName};
 use fluss_core::error::{Error, Result, did_you_mean};
-use fluss_core::types::{Tokens, TypeParser};
+use fluss_core::options::parse_duration;
+use fluss_core::types::{Tokens, TypeParser, is_word, quote_name, quote_text};
+use fluss_live::Settings;
+use fluss_live::tables::{Computed, Strategy};
 
-use crate::FLUSS;
 use crate::command::{Change, Command, CreateTable, Ddl, IfExists, Name, PartitionSpec, Show};
 use crate::table_spec::TableSpec;
+use crate::{FLUSS, flink};
 
 /// The words that can open a statement of this grammar.
 pub(crate) const OPENERS: [&str; 6] = ["CREATE", "DROP", "ALTER", "SHOW", "USE", "SET"];
 
 /// Flink statements that are refused here, each with advice on what to do instead.
-const REFUSED: [(&[&str], &str); 3] = [
+const REFUSED: [(&[&str], &str); 2] = [
     (
         &["CREATE CATALOG", "DROP CATALOG", "ALTER CATALOG"],
         "the cluster that this session connects to is already the catalog `fluss`",
     ),
     (
-        &["CREATE MATERIALIZED", "ALTER MATERIALIZED", "DROP MATERIALIZED"],
-        "use CREATE TABLE AS SELECT for a copy, or a job to keep a table up to date",
-    ),
-    (
-        &["CREATE TEMPORARY TABLE", "CREATE TEMP TABLE"],
-        "use CREATE VIEW or CREATE EXTERNAL TABLE, which last for the session",
+        &["ALTER MATERIALIZED"],
+        "`fluss-sql refresh` keeps it current for as long as it runs. To change its query, drop it and create it again",
     ),
 ];
 
@@ -70,6 +69,22 @@ pub(crate) fn recognise(
         return create_table(tokens, config, IfExists::Fail);
     } else if tokens.words("CREATE OR REPLACE TABLE") {
         return create_table(tokens, config, IfExists::Replace);
+    } else if tokens.any(&["CREATE TEMPORARY TABLE", "CREATE TEMP TABLE"]) {
+        match create_table(tokens, config, IfExists::Fail)? {
+            Some(Recognised::Command(Command::Ddl(Ddl::CreateTable(create)))) => {
+                Some(Command::CreateTemporary(create))
+            }
+            _ => {
+                return Err(Error::unsupported(
+                    "a temporary table has a connector, in the catalog `fluss`. To name a query, use CREATE VIEW.",
+                ));
+            }
+        }
+    } else if tokens.words("DROP TEMPORARY TABLE") {
+        let if_exists = tokens.words("IF EXISTS");
+        table(tokens, config)?.map(|name| Command::DropTemporary { name, if_exists })
+    } else if tokens.words("CREATE MATERIALIZED TABLE") {
+        return create_materialized(tokens, config).map(Some);
     } else if tokens.words("SET") {
         return set(tokens);
     } else if tokens.words("SHOW") {
@@ -99,6 +114,10 @@ fn ddl(tokens: &mut Tokens, config: &ConfigOptions) -> Result<Option<Ddl>> {
         let Some(name) = table(tokens, config)? else { return Ok(None) };
         stored(&name.exact)?;
         Ddl::DropTable { name, if_exists }
+    } else if tokens.words("DROP MATERIALIZED TABLE") {
+        let if_exists = tokens.words("IF EXISTS");
+        let Some(name) = table(tokens, config)? else { return Ok(None) };
+        Ddl::DropMaterialized { name, if_exists }
     } else if tokens.words("ALTER TABLE") {
         let if_exists = tokens.words("IF EXISTS");
         let Some(name) = table(tokens, config)? else { return Ok(None) };
@@ -196,11 +215,12 @@ fn options(tokens: &mut Tokens) -> Result<BTreeMap<String, String>> {
     Ok(options)
 }
 
-fn create_table(
+/// A table's name, its elements and its clauses, unless it lies in another catalog.
+fn table_head(
     tokens: &mut Tokens,
     config: &ConfigOptions,
     otherwise: IfExists,
-) -> Result<Option<Recognised>> {
+) -> Result<Option<Box<CreateTable>>> {
     let if_exists = if tokens.words("IF NOT EXISTS") { IfExists::Keep } else { otherwise };
     let Some(Name { exact: name, .. }) = table(tokens, config)? else { return Ok(None) };
     stored(&name)?;
@@ -225,6 +245,61 @@ fn create_table(
             break;
         }
     }
+    Ok(Some(create))
+}
+
+fn create_materialized(tokens: &mut Tokens, config: &ConfigOptions) -> Result<Recognised> {
+    let create = table_head(tokens, config, IfExists::Fail)?;
+    let create = create
+        .ok_or_else(|| Error::invalid("a materialized table belongs in the catalog `fluss`"))?;
+    let mut freshness = None;
+    if tokens.words("FRESHNESS") {
+        tokens.expect(&Token::Eq)?;
+        let unit = tokens.words("INTERVAL");
+        let length = tokens.string()? + &if unit { tokens.identifier()? } else { String::new() };
+        freshness = Some(parse_duration(&length).map_err(|e| e.context("FRESHNESS"))?);
+    }
+    if tokens.words("REFRESH_MODE") && !(tokens.take(&Token::Eq) && tokens.words("CONTINUOUS")) {
+        return Err(Error::unsupported(
+            "REFRESH_MODE can only be CONTINUOUS. To refresh now and then, run `fluss-sql refresh --once`.",
+        ));
+    }
+    if !tokens.words("AS") {
+        return Err(tokens.expected("AS and a query"));
+    }
+    Ok(Recognised::Command(Command::Ddl(Ddl::CreateMaterialized(
+        create,
+        text_of(tokens.rest()),
+        freshness,
+    ))))
+}
+
+/// Text that gives these tokens again.
+fn text_of(tokens: &[TokenWithSpan]) -> String {
+    let text = |token: &TokenWithSpan| match &token.token {
+        Token::SingleQuotedString(text) | Token::EscapedStringLiteral(text) => quote_text(text),
+        Token::Word(word) if word.quote_style.is_some() => quote_name(&word.value),
+        other => other.to_string(),
+    };
+    tokens.iter().map(text).collect::<String>().trim().to_owned()
+}
+
+/// The text of the expression that comes next.
+fn expression(tokens: &mut Tokens) -> Result<String> {
+    let rest = tokens.rest();
+    let length = flink::expression(rest)?.1;
+    while tokens.rest().len() > rest.len() - length {
+        tokens.advance();
+    }
+    Ok(text_of(&rest[..length]))
+}
+
+fn create_table(
+    tokens: &mut Tokens,
+    config: &ConfigOptions,
+    otherwise: IfExists,
+) -> Result<Option<Recognised>> {
+    let Some(mut create) = table_head(tokens, config, otherwise)? else { return Ok(None) };
     if tokens.words("AS") {
         return Ok(Some(Recognised::CreateAs(create, tokens.rest().to_vec())));
     }
@@ -248,10 +323,29 @@ fn create_table(
 
 /// Adds the column or the constraint that comes next to `spec`.
 fn element(tokens: &mut Tokens, spec: &mut TableSpec) -> Result<()> {
-    if tokens.sees("WATERMARK FOR") {
-        return Err(Error::unsupported(
-            "WATERMARK is not supported, as only Flink acts on it: leave it out",
-        ));
+    if tokens.words("WATERMARK FOR") {
+        let column = tokens.identifier()?;
+        if !tokens.words("AS") {
+            return Err(tokens.expected("AS"));
+        }
+        let strategy = Strategy { column, expr: expression(tokens)?, ..Strategy::default() };
+        return spec
+            .declared
+            .watermark
+            .replace(strategy)
+            .map_or(Ok(()), |_| Err(Error::invalid("a table has one WATERMARK")));
+    }
+    if tokens.peek(1).is_some_and(|second| is_word(second, "AS")) {
+        let name = tokens.identifier()?;
+        tokens.advance();
+        let computed = Computed {
+            name,
+            expr: expression(tokens)?,
+            comment: comment(tokens)?,
+            ..Computed::default()
+        };
+        spec.declared.computed.insert(spec.columns.len() + spec.declared.computed.len(), computed);
+        return Ok(());
     }
     if tokens.words("CONSTRAINT") {
         tokens.identifier()?;
@@ -284,9 +378,6 @@ fn element(tokens: &mut Tokens, spec: &mut TableSpec) -> Result<()> {
 
 /// A column, and whether it is the primary key.
 fn column(tokens: &mut Tokens, name: &str) -> Result<(Column, bool)> {
-    if tokens.sees("AS") {
-        return Err(Error::unsupported("computed columns are not supported: compute it in a view"));
-    }
     let mut column = Column {
         name: name.to_owned(),
         data_type: TYPES.parse(tokens)?,
@@ -345,6 +436,11 @@ fn change(tokens: &mut Tokens) -> Result<Change> {
                 "Fluss cannot change a table's primary key: create another table",
             ));
         }
+        if added.declared != Default::default() {
+            return Err(Error::unsupported(
+                "a computed column or a WATERMARK is given when its table is created. To add one, use a view, or CREATE TABLE … LIKE.",
+            ));
+        }
         Ok(Change::AddColumns(added.columns))
     } else {
         Err(Error::unsupported(
@@ -385,7 +481,11 @@ fn show(tokens: &mut Tokens, config: &ConfigOptions) -> Result<Option<Show>> {
         let table = fluss_table(tokens, config, "SHOW PARTITIONS")?;
         let filter = if tokens.words("PARTITION") { partition(tokens)? } else { Vec::new() };
         Some(Show::Partitions { table, filter })
-    } else if tokens.any(&["CREATE TABLE", "CREATE VIEW"]) {
+    } else if tokens.any(&["MATERIALIZED TABLES FROM", "MATERIALIZED TABLES IN"]) {
+        fluss_database(tokens, config)?.map(|database| Show::Materialized { database })
+    } else if tokens.words("MATERIALIZED TABLES") {
+        Some(Show::Materialized { database: config.catalog.default_schema.clone() })
+    } else if tokens.any(&["CREATE TABLE", "CREATE VIEW", "CREATE MATERIALIZED TABLE"]) {
         table(tokens, config)?.map(Show::Create)
     } else {
         None
@@ -426,20 +526,18 @@ fn set(tokens: &mut Tokens) -> Result<Option<Recognised>> {
         "table.local-time-zone" => {
             Recognised::Set("datafusion.execution.time_zone".to_owned(), time_zone(&value)?)
         }
-        "execution.runtime-mode" if !value.eq_ignore_ascii_case("batch") => {
-            return Err(Error::unsupported(
-                "a table's name always means its current rows: to follow its changes, \
-                 query fluss_scan('db.table', stop => 'never')",
-            ));
-        }
-        "execution.runtime-mode" | "sql-client.execution.result-mode" => {
-            Recognised::Command(Command::Nothing)
+        _ if Settings::default()
+            .set(&key, &value)
+            .map_err(|e| e.context(format_args!("'{key}'")))? =>
+        {
+            Recognised::Command(Command::Set(key, value))
         }
         _ if key.starts_with("datafusion.") => Recognised::Set(key, value),
         _ => {
             return Err(Error::invalid(format!(
                 "'{key}' is not a setting of the session: SHOW ALL lists those. \
-                 Client options are given when connecting, and table options with ALTER TABLE."
+                 Client options are given when connecting, and table options with ALTER TABLE.{}",
+                did_you_mean(&key, Settings::NAMES)
             )));
         }
     }))

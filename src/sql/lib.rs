@@ -13,22 +13,28 @@
 mod access;
 mod case;
 mod command;
+mod computed;
 mod copy;
 mod csv_load;
 mod ddl;
 mod depth;
 mod engine;
 mod execution;
+mod flink;
 mod grammar;
+mod group_windows;
 mod inner_values;
 mod inspect;
+mod live;
 mod load;
+mod materialized;
 mod names;
 mod output;
 mod parameters;
 mod parse;
 mod planning;
 mod points;
+mod properties;
 mod relations;
 mod script;
 mod select_names;
@@ -36,12 +42,14 @@ mod session;
 mod show;
 mod statement;
 mod table_spec;
+mod temporary;
 
 pub use self::load::InsertMode;
 pub use self::output::{Output, StatementKind};
+pub use self::properties::Materialized;
 pub use self::script::{ScriptStatement, is_complete, split_script};
 pub use self::session::{FlussSession, FlussSessionBuilder};
-pub use self::statement::Statement;
+pub use self::statement::{Effect, Statement};
 
 /// The name of the Fluss catalog, and of the database that every cluster starts with.
 const FLUSS: &str = fluss_provider::CATALOG;

@@ -18,16 +18,17 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
 use fluss_client::format::{self, TableName, type_mapper};
 use fluss_core::error::{Error, ErrorKind, Result};
+use fluss_live::Settings;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
 use crate::command::{CreateTable, IfExists};
-use crate::csv_load;
 use crate::engine::Engine;
 use crate::inspect::refuse_unbounded;
 use crate::names::{fluss_name, reference, resolve};
 use crate::output::Output;
 use crate::table_spec::{TableSpec, position};
+use crate::{csv_load, live};
 
 /// Whether [`FlussSession::insert`](crate::FlussSession::insert) expects its table to exist.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -77,9 +78,10 @@ impl Engine {
                 let if_exists =
                     if mode == InsertMode::Create { IfExists::Fail } else { IfExists::Keep };
                 let spec = TableSpec { columns: columns_of(&schema)?, ..TableSpec::default() };
-                created =
-                    Box::pin(self.create_table(&CreateTable { name, spec, if_exists, like: None }))
-                        .await?;
+                created = Box::pin(
+                    self.create_table(&state, &CreateTable { name, spec, if_exists, like: None }),
+                )
+                .await?;
             }
         }
         let table = created.as_ref().map_or(table, reference);
@@ -101,7 +103,7 @@ impl Engine {
             )?));
             let input = LogicalPlanBuilder::scan("rows", source, None)?.build()?;
             let plan = insert_plan(input, table.clone(), target, &targets)?;
-            self.run(&state, &plan).await?.row_count().await
+            self.run(&state, &Settings::default(), &plan).await?.row_count().await
         };
         Box::pin(write).await.map_err(|error| match &created {
             Some(name) => error.context(left_behind(name)),
@@ -113,13 +115,29 @@ impl Engine {
     pub(crate) async fn create_as(
         &self,
         state: &SessionState,
+        settings: &Settings,
         create: &CreateTable,
         query: &LogicalPlan,
     ) -> Result<Output> {
         // Planning the query alone settles its types, and finds most faults before a table exists.
-        let physical = state.create_physical_plan(query).await?;
-        refuse_unbounded(&physical, "CREATE TABLE AS", "create the table and then INSERT INTO it")?;
-        let schema = physical.schema();
+        let schema = if settings.is_streaming && live::follows(query) {
+            let planner = live::planner(state, settings, query, false);
+            let dataflow = planner.dataflow(&planner.optimize(query)?, None).await?;
+            if dataflow.retracts && create.spec.primary_key.is_empty() {
+                return Err(Error::invalid(
+                    "this query updates rows of its result, so its table needs a PRIMARY KEY. CREATE MATERIALIZED TABLE derives one.",
+                ));
+            }
+            dataflow.schema
+        } else {
+            let physical = state.create_physical_plan(query).await?;
+            refuse_unbounded(
+                &physical,
+                "CREATE TABLE AS",
+                "create the table and then INSERT INTO it",
+            )?;
+            physical.schema()
+        };
         let mut create = create.clone();
         let mut targets: Vec<_> = (0..schema.fields().len()).collect();
         if create.spec.columns.is_empty() {
@@ -141,12 +159,17 @@ impl Engine {
                 }
             }
         }
-        let Some(name) = self.create_table(&create).await? else {
+        let Some(name) = self.create_table(state, &create).await? else {
             return Output::nothing_written();
         };
         let write = async {
             let target = self.context.table_provider(reference(&name)).await?;
-            self.run(state, &insert_plan(query.clone(), reference(&name), target, &targets)?).await
+            self.run(
+                state,
+                settings,
+                &insert_plan(query.clone(), reference(&name), target, &targets)?,
+            )
+            .await
         };
         let output: Result<Output> = write.await;
         Ok(output.map_err(|e| e.context(left_behind(&name)))?.with_context(left_behind(&name)))
@@ -177,7 +200,7 @@ fn by_name(input: &Schema, table: &Schema) -> Result<Vec<usize>> {
 
 /// Builds the plan that DataFusion would make of an `INSERT` with a column list, because our planner
 /// rules expect that shape. Column `i` of `input` goes to column `targets[i]`.
-fn insert_plan(
+pub(crate) fn insert_plan(
     input: LogicalPlan,
     name: TableReference,
     table: Arc<dyn TableProvider>,

@@ -102,6 +102,12 @@ impl Output {
         self.plan.as_ref().is_some_and(is_unbounded)
     }
 
+    /// If rows of the result are updated or deleted: the columns that it is ordered by, if any.
+    #[doc(hidden)]
+    pub fn updating_order(&self) -> Option<&[(usize, arrow::compute::SortOptions)]> {
+        self.plan.as_ref()?.downcast_ref::<fluss_live::LiveExec>()?.updating_order()
+    }
+
     /// The running plan, for its metrics.
     pub fn plan(&self) -> Option<Arc<dyn ExecutionPlan>> {
         self.plan.clone()

@@ -9,8 +9,9 @@ use fluss_core::types::{Tokens, is_word};
 
 use crate::command::{Command, CreateTable};
 use crate::depth::check_depth;
-use crate::grammar;
 use crate::grammar::Recognised;
+use crate::script::SET_OPENERS;
+use crate::{flink, grammar, group_windows};
 
 /// A limit is needed because DataFusion allocates a slot for every number up to the highest.
 const MAX_PARAMETER: usize = 65_535;
@@ -20,6 +21,8 @@ pub(crate) enum Parsed {
     Set(String, String),
     /// A statement for DataFusion's planner, and the table to make of its rows, if any.
     Planned(Box<Ast>, Option<Box<CreateTable>>),
+    /// The tokens of each statement of a set.
+    Together(Vec<Vec<TokenWithSpan>>),
 }
 
 fn dialect(config: &ConfigOptions) -> Result<Box<dyn Dialect>> {
@@ -73,7 +76,9 @@ pub(crate) fn tokenize(sql: &str, config: &ConfigOptions) -> Result<Vec<TokenWit
     tokens.truncate(tokens.iter().rposition(|token| !is_blank(token)).map_or(0, |last| last + 1));
     let first = tokens.iter().position(|token| !is_blank(token));
     tokens.drain(..first.ok_or_else(|| Error::invalid("the statement is empty"))?);
-    if tokens.iter().any(|token| token.token == Token::SemiColon) {
+    if tokens.iter().any(|token| token.token == Token::SemiColon)
+        && !opens_set(&mut Tokens::new(&tokens))
+    {
         return Err(Error::invalid(
             "expected one statement, found several: send them one at a time",
         ));
@@ -83,6 +88,15 @@ pub(crate) fn tokenize(sql: &str, config: &ConfigOptions) -> Result<Vec<TokenWit
 
 pub(crate) fn parse(mut tokens: Vec<TokenWithSpan>, config: &ConfigOptions) -> Result<Parsed> {
     let mut create = None;
+    if tokens
+        .first()
+        .is_some_and(|first| is_word(&first.token, "BEGIN") || is_word(&first.token, "EXECUTE"))
+    {
+        let mut rest = Tokens::new(&tokens);
+        if opens_set(&mut rest) {
+            return members(rest.rest()).map(Parsed::Together);
+        }
+    }
     if tokens
         .first()
         .is_some_and(|first| grammar::OPENERS.iter().any(|word| is_word(&first.token, word)))
@@ -99,6 +113,7 @@ pub(crate) fn parse(mut tokens: Vec<TokenWithSpan>, config: &ConfigOptions) -> R
             None => {}
         }
     }
+    let tokens = flink::rewrite(tokens)?;
     check_depth(&tokens, config.sql_parser.recursion_limit.get())?;
     let has_options = tokens
         .iter()
@@ -111,9 +126,34 @@ pub(crate) fn parse(mut tokens: Vec<TokenWithSpan>, config: &ConfigOptions) -> R
         .and_then(|mut parser| parser.parse_statements());
     let mut statements =
         parsed.map_err(|e| if has_options { without_found(e.into()) } else { e.into() })?;
-    let statement =
+    let mut statement =
         statements.pop_front().ok_or_else(|| Error::invalid("expected a query after AS"))?;
+    group_windows::rewrite(&mut statement)?;
     Ok(Parsed::Planned(Box::new(statement), create))
+}
+
+/// Takes the words that open a statement set, if they come next.
+fn opens_set(tokens: &mut Tokens) -> bool {
+    tokens.any(&SET_OPENERS)
+}
+
+/// The statements of a set, from the tokens after its opening words.
+fn members(tokens: &[TokenWithSpan]) -> Result<Vec<Vec<TokenWithSpan>>> {
+    let Some((_, body)) = tokens.split_last().filter(|(last, _)| is_word(&last.token, "END"))
+    else {
+        return Err(Error::invalid("a statement set has to end with END"));
+    };
+    let each = body.split(|token| token.token == Token::SemiColon);
+    let each = each.map(|tokens| {
+        tokens.iter().skip_while(|token| is_blank(token)).cloned().collect::<Vec<_>>()
+    });
+    let each: Vec<_> = each.filter(|tokens| !tokens.is_empty()).collect();
+    match !each.is_empty() && each.iter().all(|tokens| is_word(&tokens[0].token, "INSERT")) {
+        true => Ok(each),
+        false => Err(Error::invalid(
+            "a statement set holds one or more INSERT statements, and nothing else",
+        )),
+    }
 }
 
 /// Whether this is `CREATE EXTERNAL TABLE ... STORED AS FLUSS` with no `LOCATION` clause.

@@ -1,6 +1,7 @@
 //! From the text of a statement to what it will do.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
@@ -10,10 +11,13 @@ use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::{Ident, ObjectName};
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 use fluss_core::error::{Error, Result};
-use fluss_provider::meaning;
+use fluss_live::tables::check_as_of;
+use fluss_provider::{meaning, with_dress};
+use futures::future::BoxFuture;
 
 use crate::case::{missed_column, needs_quotes, quote};
 use crate::command::{Command, CreateTable, IfExists};
+use crate::computed::Showing;
 use crate::engine::Engine;
 use crate::inspect::contains;
 use crate::names::{fluss_name, resolve};
@@ -27,6 +31,8 @@ pub(crate) enum Action {
     Plan(Arc<LogicalPlan>),
     CreateAs(Box<CreateTable>, Arc<LogicalPlan>),
     Command(Command),
+    /// The `INSERT`s of a statement set.
+    Together(Vec<Arc<LogicalPlan>>),
 }
 
 /// Gives a statement's tokens. A second call is rare, so that a long statement is not copied for it.
@@ -37,10 +43,29 @@ impl Engine {
         let (statement, create) = match parse(tokens()?, state.config_options())? {
             Parsed::Planned(statement, create) => (statement, create),
             Parsed::Command(command) => {
-                if matches!(command, Command::Ddl(_)) {
-                    self.access.check_write()?;
+                match &command {
+                    Command::Ddl(_) | Command::DropTemporary { .. } => self.access.check_write()?,
+                    Command::CreateTemporary(_) => self
+                        .access
+                        .check_external("CREATE TEMPORARY TABLE")
+                        .and(self.access.check_write())?,
+                    Command::Set(key, _) if key.ends_with(".dir") => {
+                        self.access.check_external(&format!("setting '{key}'"))?
+                    }
+                    _ => {}
                 }
                 return Ok(Action::Command(command));
+            }
+            Parsed::Together(members) => {
+                let mut plans = Vec::new();
+                for member in members {
+                    if let Action::Plan(plan) =
+                        self.plan_boxed(state, &|| Ok(member.clone())).await?
+                    {
+                        plans.push(plan);
+                    }
+                }
+                return Ok(Action::Together(plans));
             }
             Parsed::Set(variable, value) => {
                 let plan =
@@ -57,10 +82,27 @@ impl Engine {
         if create.is_some() {
             self.access.check_write()?;
         }
-        let plan = match to_plan(state, *statement, &relations).await {
-            Ok(plan) => plan,
-            Err(error) => Box::pin(self.plan_again(state, tokens()?, &relations, error)).await?,
+        let showing =
+            Showing { shows_all: self.settings.lock().is_streaming, has_hidden: Arc::default() };
+        let plan = match self.plan_showing(state, *statement, tokens, &relations, &showing).await {
+            // The statement may name a computed column.
+            Err(error) if showing.has_hidden.load(Ordering::Relaxed) => {
+                let Parsed::Planned(statement, _) = parse(tokens()?, state.config_options())?
+                else {
+                    return Err(error);
+                };
+                Box::pin(self.plan_showing(
+                    state,
+                    *statement,
+                    tokens,
+                    &relations,
+                    &Showing { shows_all: true, ..showing },
+                ))
+                .await?
+            }
+            planned => planned?,
         };
+        check_as_of(&plan)?;
         self.access.check_plan(&plan)?;
         self.refuse_twins(state, &plan, &relations).await?;
         if contains(&plan, |node| {
@@ -113,6 +155,31 @@ impl Engine {
             Some(create) => Ok(Action::CreateAs(create, Arc::new(plan))),
             None => Ok(Action::Plan(Arc::new(plan))),
         }
+    }
+
+    fn plan_boxed<'a>(
+        &'a self,
+        state: &'a SessionState,
+        tokens: &'a Tokens<'a>,
+    ) -> BoxFuture<'a, Result<Action>> {
+        Box::pin(self.plan(state, tokens))
+    }
+
+    async fn plan_showing(
+        &self,
+        state: &SessionState,
+        statement: Ast,
+        tokens: &Tokens<'_>,
+        relations: &Relations,
+        showing: &Showing,
+    ) -> Result<LogicalPlan> {
+        with_dress(showing.dress(&self.context, &statement), async {
+            match to_plan(state, statement, relations).await {
+                Ok(plan) => Ok(plan),
+                Err(error) => Box::pin(self.plan_again(state, tokens()?, relations, error)).await,
+            }
+        })
+        .await
     }
 
     /// After a failure, quotes each column that was missed only for its case, and plans again.

@@ -5,9 +5,13 @@ use std::ops::Range;
 use datafusion::sql::sqlparser::dialect::Dialect;
 use datafusion::sql::sqlparser::tokenizer::{Location, Span, Token, Tokenizer};
 use fluss_core::error::{Error, Result};
+use fluss_core::types::is_word;
 
 /// How many bytes are tokenized at once. Tokens take tens of times the memory of their text.
 const WINDOW: usize = 64 << 10;
+
+/// The words that open a statement set. Its semicolons, up to its `END`, do not end it.
+pub(crate) const SET_OPENERS: [&str; 2] = ["EXECUTE STATEMENT SET BEGIN", "BEGIN STATEMENT SET"];
 
 /// One statement of a script.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -57,11 +61,31 @@ fn scan(text: &str) -> Result<(Vec<ScriptStatement>, bool)> {
         text: text[bytes].to_owned(),
         line,
     };
+    // The open statement's first words, whether they open a set, and the tokens since the last semicolon.
+    let (mut words, mut is_in_set, mut since) = (Vec::new(), false, 0);
     let ended = for_each_token(&mask(text), |token, bytes| {
         match token {
             Token::Whitespace(_) => {}
-            Token::SemiColon => statements.extend(open.take().map(finish)),
-            _ => open.get_or_insert((bytes.clone(), line)).0.end = bytes.end,
+            Token::SemiColon if is_in_set => since = 0,
+            Token::SemiColon => {
+                statements.extend(open.take().map(finish));
+                words.clear();
+            }
+            _ => {
+                open.get_or_insert((bytes.clone(), line)).0.end = bytes.end;
+                is_in_set &= !(since == 0 && is_word(token, "END"));
+                since += 1;
+                if words.len() < 4 {
+                    words.push(if matches!(token, Token::Word(_)) {
+                        token.to_string()
+                    } else {
+                        String::new()
+                    });
+                    is_in_set |= SET_OPENERS
+                        .iter()
+                        .any(|opener| words.join(" ").eq_ignore_ascii_case(opener));
+                }
+            }
         }
         line += text.as_bytes()[bytes].iter().filter(|byte| **byte == b'\n').count();
     });

@@ -8,16 +8,17 @@ use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::context::{SessionConfig, SessionContext};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use fluss_client::FlussConnection;
+use fluss_client::meta::TableInfo;
 use fluss_core::error::Result;
+use fluss_live::{Insert, Settings};
 use futures::future::BoxFuture;
-use parking_lot::Mutex;
 
-use crate::FLUSS;
 use crate::access::Access;
 use crate::engine::Engine;
 use crate::load::InsertMode;
 use crate::output::Output;
 use crate::points::{Shape, Shapes};
+use crate::properties::Materialized;
 use crate::statement::Statement;
 
 /// Runs SQL on a Fluss cluster: DataFusion's queries and writes, and Flink's DDL.
@@ -86,20 +87,8 @@ impl FlussSessionBuilder {
 
     /// Makes the session, without connecting.
     pub fn build(self) -> Result<FlussSession> {
-        let Self { connection, mut config, runtime, access } = self;
-        if config.options().catalog.default_catalog != FLUSS {
-            config = config.with_default_catalog_and_schema(FLUSS, FLUSS);
-        }
-        let config =
-            config.with_create_default_catalog_and_schema(false).with_information_schema(true);
-        let mut context = SessionContext::new_with_config_rt(config, runtime.unwrap_or_default());
-        if access.external {
-            context = context.enable_url_table();
-            fluss_provider::install(&context, &connection)?;
-        } else {
-            fluss_provider::install_fluss(&context, &connection)?;
-        }
-        let engine = Engine { context, connection, access, prepared: Mutex::default() };
+        let Self { connection, config, runtime, access } = self;
+        let engine = Engine::new(connection, config, runtime.unwrap_or_default(), access)?;
         Ok(FlussSession { engine: Arc::new(engine), shapes: Arc::default() })
     }
 }
@@ -149,6 +138,24 @@ impl FlussSession {
     }
 }
 
+/// What jobs need of a session.
+#[doc(hidden)]
+impl FlussSession {
+    pub fn settings(&self) -> Settings {
+        self.engine.settings.lock().clone()
+    }
+
+    /// The `INSERT` that keeps a materialized table current, or with `once` brings it up to the present.
+    pub fn refresh<'a>(
+        &'a self,
+        table: &'a TableInfo,
+        definition: &'a Materialized,
+        once: bool,
+    ) -> BoxFuture<'a, Result<Insert>> {
+        Box::pin(self.engine.refresh(table, definition, once))
+    }
+}
+
 // These boxes keep calling crates from compiling the futures again and proving them `Send`.
 impl FlussSession {
     fn prepare_boxed<'a>(&'a self, sql: &'a str) -> BoxFuture<'a, Result<Statement>> {
@@ -161,7 +168,8 @@ impl FlussSession {
     fn sql_boxed<'a>(&'a self, sql: &'a str) -> BoxFuture<'a, Result<Output>> {
         Box::pin(async move {
             let state = self.engine.context.state();
-            let shape = Shape::of(sql, state.config_options());
+            let is_streaming = self.engine.settings.lock().is_streaming;
+            let shape = Shape::of(sql, state.config_options()).filter(|_| !is_streaming);
             if let Some(shape) = &shape
                 && let Some(output) = self.shapes.run(&self.engine, &state, shape).await?
             {

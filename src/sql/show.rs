@@ -11,7 +11,9 @@ use crate::FLUSS;
 use crate::command::{Name, Show};
 use crate::ddl::partition_values;
 use crate::engine::Engine;
+use crate::materialized::listing_schema;
 use crate::output::{Output, StatementKind};
+use crate::properties::Materialized;
 use crate::table_spec::TableSpec;
 
 impl Show {
@@ -22,6 +24,7 @@ impl Show {
             Self::Tables { .. } => "table_name",
             Self::Partitions { .. } => "partition_name",
             Self::Create(_) => "definition",
+            Self::Materialized { .. } => return listing_schema(),
         };
         Arc::new(Schema::new(vec![Field::new(name, DataType::Utf8, false)]))
     }
@@ -73,6 +76,12 @@ impl Engine {
                 }
                 names
             }
+            Show::Materialized { database } => {
+                return Ok(Output::of(
+                    StatementKind::Query,
+                    self.list_materialized(database).await?,
+                ));
+            }
             Show::Create(name) => vec![self.definition(name).await?],
         };
         rows.sort();
@@ -91,7 +100,10 @@ impl Engine {
             return Ok(text.to_owned());
         }
         match self.client().find_table(exact).await {
-            Ok(table) => Ok(TableSpec::of(&table.definition).to_sql(&table.name)),
+            Ok(table) => {
+                let materialized = Materialized::of(&table.definition.custom_properties)?;
+                Ok(TableSpec::of(&table.definition).to_sql(&table.name, materialized.as_ref()))
+            }
             Err(_) if provider.is_ok() && folded.table() == exact.table => Err(Error::invalid(
                 format!("{exact} is not a stored Fluss table: DESCRIBE shows its columns"),
             )),

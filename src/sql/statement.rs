@@ -4,20 +4,23 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
+use chrono::{DateTime, Utc};
 use datafusion::common::ScalarValue;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::LogicalPlan;
-use fluss_core::error::Result;
+use datafusion::logical_expr::{LogicalPlan, WriteOp};
+use fluss_core::error::{Error, Result};
+use fluss_live::{Insert, Settings, change_schema};
 use futures::future::BoxFuture;
 
 use crate::command::Command;
+use crate::ddl::drop_from_memory;
 use crate::engine::Engine;
 use crate::execution::kind_of;
 use crate::output::{Output, StatementKind, count_schema};
-use crate::parameters;
 use crate::parse::tokenize;
 use crate::planning::Action;
 use crate::points::{Point, Template};
+use crate::{live, parameters};
 
 /// A planned statement, from [`FlussSession::prepare`](crate::FlussSession::prepare). It can run
 /// any number of times.
@@ -27,6 +30,56 @@ pub struct Statement {
     action: Arc<Action>,
     parameters: SchemaRef,
     point: Arc<Point>,
+    /// The session's, when the statement was planned.
+    settings: Settings,
+}
+
+/// What a statement changes, as a job has to know it.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Effect {
+    /// Only the session, so it is run again in every run.
+    Session,
+    /// The cluster's tables, in a way that can be done again if it was cut off.
+    Cluster,
+    Inserts,
+    /// Nothing, or rows in a way that cannot be resumed.
+    Other,
+}
+
+#[doc(hidden)]
+impl Statement {
+    pub fn effect(&self) -> Effect {
+        match self.action.as_ref() {
+            Action::Together(_) => Effect::Inserts,
+            Action::Plan(plan) if live::is_insert(plan) => Effect::Inserts,
+            Action::Plan(plan) if matches!(&**plan, LogicalPlan::Dml(dml) if matches!(dml.op, WriteOp::Truncate | WriteOp::Delete)) => {
+                Effect::Cluster
+            }
+            Action::Command(Command::Ddl(_)) => Effect::Cluster,
+            _ if self.kind() == StatementKind::Command => Effect::Session,
+            _ => Effect::Other,
+        }
+    }
+
+    /// Its `INSERT`s as dataflows that can be resumed. To those that end, `now()` is `started`.
+    pub fn inserts(&self, started: DateTime<Utc>) -> BoxFuture<'_, Result<Vec<Insert>>> {
+        Box::pin(async move {
+            let (mut state, mut inserts) = (self.engine.context.state(), Vec::new());
+            state.execution_props_mut().query_execution_start_time = Some(started);
+            let plans = match self.action.as_ref() {
+                Action::Together(plans) => plans.as_slice(),
+                Action::Plan(plan) => std::slice::from_ref(plan),
+                _ => &[],
+            };
+            for plan in plans {
+                inserts.push(
+                    Insert::plan(live::planner(&state, &self.settings, plan, true), plan).await?,
+                );
+            }
+            Ok(inserts)
+        })
+    }
 }
 
 impl Statement {
@@ -39,13 +92,14 @@ impl Statement {
             Box::pin(engine.plan(state, &|| tokenize(sql, state.config_options()))).await?;
         let parameters = match &action {
             Action::Plan(plan) | Action::CreateAs(_, plan) => parameters::describe(plan)?,
-            Action::Command(_) => Schema::empty(),
+            Action::Command(_) | Action::Together(_) => Schema::empty(),
         };
         Ok(Self {
             engine: Arc::clone(engine),
             action: Arc::new(action),
             parameters: Arc::new(parameters),
             point: Arc::default(),
+            settings: engine.settings.lock().clone(),
         })
     }
 
@@ -53,7 +107,7 @@ impl Statement {
     pub fn kind(&self) -> StatementKind {
         match self.action.as_ref() {
             Action::Plan(plan) => kind_of(plan),
-            Action::CreateAs(..) => StatementKind::Write,
+            Action::CreateAs(..) | Action::Together(_) => StatementKind::Write,
             Action::Command(Command::Show(_)) => StatementKind::Query,
             Action::Command(_) => StatementKind::Command,
         }
@@ -71,7 +125,11 @@ impl Statement {
                     state.config_options(),
                     |_, _| {},
                 );
-                Arc::clone(analysed.as_ref().unwrap_or(plan.as_ref()).schema().inner())
+                let schema = analysed.as_ref().unwrap_or(plan.as_ref()).schema().inner();
+                match self.settings.is_streaming && live::gives_changes(plan) {
+                    true => change_schema(schema.fields()),
+                    false => Arc::clone(schema),
+                }
             }
             (_, Action::Command(Command::Show(show))) => show.schema(),
             _ => Arc::new(Schema::empty()),
@@ -89,7 +147,7 @@ impl Statement {
     pub fn logical_plan(&self) -> Option<&LogicalPlan> {
         match self.action.as_ref() {
             Action::Plan(plan) | Action::CreateAs(_, plan) => Some(plan.as_ref()),
-            Action::Command(_) => None,
+            Action::Command(_) | Action::Together(_) => None,
         }
     }
 
@@ -117,7 +175,9 @@ impl Statement {
         state: &SessionState,
         values: &[ScalarValue],
     ) -> Result<Option<Output>> {
-        let Action::Plan(plan) = self.action.as_ref() else { return Ok(None) };
+        let (Action::Plan(plan), false) = (self.action.as_ref(), self.settings.is_streaming) else {
+            return Ok(None);
+        };
         let types = self.parameters.fields().iter().map(|field| field.data_type().clone());
         let make = Template::new(state, plan, types.collect());
         let Some(template) = self.point.template(state, make).await else { return Ok(None) };
@@ -143,13 +203,18 @@ impl Statement {
             Action::Plan(plan) => {
                 let plan = parameters::bind(state, plan, &self.parameters, values)?;
                 if kind_of(&plan) != StatementKind::Command {
-                    return engine.run(state, &plan).await;
+                    return engine.run(state, &self.settings, &plan).await;
                 }
                 Box::pin(engine.run_command(state, Arc::unwrap_or_clone(plan))).await?;
             }
             Action::CreateAs(create, query) => {
                 let query = parameters::bind(state, query, &self.parameters, values)?;
-                return Box::pin(engine.create_as(state, create, &query)).await;
+                return Box::pin(engine.create_as(state, &self.settings, create, &query)).await;
+            }
+            Action::Together(plans) => {
+                parameters::check_count(0, values.len())?;
+                let plans: Vec<_> = plans.iter().map(|plan| &**plan).collect();
+                return Box::pin(live::run_inserts(state, &self.settings, &plans)).await;
             }
             Action::Command(command) => {
                 parameters::check_count(0, values.len())?;
@@ -159,7 +224,18 @@ impl Statement {
                     Command::Use { catalog, database } => {
                         Box::pin(engine.use_database(catalog, database.as_deref())).await?
                     }
-                    Command::Nothing => {}
+                    Command::Set(key, value) => _ = engine.settings.lock().set(key, value)?,
+                    Command::CreateTemporary(create) => {
+                        Box::pin(engine.create_temporary(state, create)).await?
+                    }
+                    Command::DropTemporary { name, if_exists } => {
+                        if !drop_from_memory(state, &name.folded)? && !if_exists {
+                            return Err(Error::not_found(format!(
+                                "there is no temporary table {}",
+                                name.folded
+                            )));
+                        }
+                    }
                 }
             }
         }

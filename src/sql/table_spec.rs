@@ -5,6 +5,9 @@ use std::collections::{BTreeMap, HashSet};
 use fluss_client::format::{Aggregate, Column, TableDefinition, TableName};
 use fluss_core::error::{Error, Result, did_you_mean};
 use fluss_core::types::{quote_name, quote_text, render};
+use fluss_live::tables::Declared;
+
+use crate::properties::{ALWAYS_SHOWN, Materialized, ONLY_KEY};
 
 const BUCKET_COUNT: &str = "bucket.num";
 const BUCKET_KEY: &str = "bucket.key";
@@ -27,6 +30,7 @@ pub(crate) struct TableSpec {
     pub(crate) partition_keys: Vec<String>,
     pub(crate) options: BTreeMap<String, String>,
     pub(crate) comment: Option<String>,
+    pub(crate) declared: Declared,
 }
 
 /// The index of the column called `name`. A name in another case counts if only one column has it.
@@ -75,6 +79,9 @@ impl TableSpec {
     pub(crate) fn of(table: &TableDefinition) -> Self {
         let mut options = table.custom_properties.clone();
         options.extend(table.properties.clone());
+        let declared = Declared::of(&options);
+        let own = declared.properties();
+        options.retain(|key, _| !own.contains_key(key) && !key.starts_with("schema.datafusion."));
         options.retain(|key, _| {
             !key.starts_with("bucket.") && !SERVER_OWNED.iter().any(|owned| key.starts_with(owned))
         });
@@ -101,11 +108,24 @@ impl TableSpec {
         }
         let (primary_key, partition_keys) =
             (table.primary_key.clone(), table.partition_keys.clone());
-        Self { columns, primary_key, partition_keys, options, comment: table.comment.clone() }
+        Self {
+            columns,
+            primary_key,
+            partition_keys,
+            options,
+            comment: table.comment.clone(),
+            declared,
+        }
     }
 
     /// Adds what `LIKE model` brings. This table's own keys and options override the model's.
     pub(crate) fn inherit(&mut self, mut model: Self, with_options: bool) {
+        let before = model.columns.len() + model.declared.computed.len();
+        let own = std::mem::replace(&mut self.declared.computed, model.declared.computed);
+        self.declared
+            .computed
+            .extend(own.into_iter().map(|(place, computed)| (before + place, computed)));
+        self.declared.watermark = self.declared.watermark.take().or(model.declared.watermark);
         model.columns.append(&mut self.columns);
         self.columns = model.columns;
         if self.primary_key.is_empty() {
@@ -122,7 +142,12 @@ impl TableSpec {
 
     /// Reads the options as Fluss's Flink catalog does.
     pub(crate) fn into_definition(self) -> Result<TableDefinition> {
-        let Self { mut columns, primary_key, partition_keys, mut options, comment } = self;
+        let Self { mut columns, primary_key, partition_keys, mut options, comment, declared } =
+            self;
+        options.extend(declared.properties());
+        options.extend(
+            (!declared.computed.is_empty()).then(|| (ALWAYS_SHOWN.to_owned(), "true".to_owned())),
+        );
         if columns.is_empty() {
             return Err(Error::invalid(
                 "a table needs columns: list them, or add AS SELECT or LIKE",
@@ -172,7 +197,7 @@ impl TableSpec {
                 )));
             } else if key == "connector" && value != "fluss" {
                 return Err(Error::unsupported(format!(
-                    "the connector '{value}' is Flink's. A table here is a Fluss table; for files, use CREATE EXTERNAL TABLE."
+                    "the connector '{value}' is Flink's. A table here is a Fluss table; for another connector, use CREATE TEMPORARY TABLE, and to read files, CREATE EXTERNAL TABLE."
                 )));
             } else if key.starts_with("table.") {
                 table.properties.insert(key, value);
@@ -192,7 +217,7 @@ impl TableSpec {
     }
 
     /// The statement that makes this table.
-    pub(crate) fn to_sql(&self, name: &TableName) -> String {
+    pub(crate) fn to_sql(&self, name: &TableName, materialized: Option<&Materialized>) -> String {
         let names = |names: &[String]| {
             names.iter().map(|name| quote_name(name)).collect::<Vec<_>>().join(", ")
         };
@@ -204,14 +229,32 @@ impl TableSpec {
         let column = |c: &Column| {
             format!("{} {}{}", quote_name(&c.name), render(&c.data_type), comment(" ", &c.comment))
         };
-        let mut elements: Vec<_> = self.columns.iter().map(column).collect();
-        if !self.primary_key.is_empty() {
+        let mut elements: Vec<_> =
+            self.columns.iter().map(column).filter(|_| materialized.is_none()).collect();
+        for (place, it) in &self.declared.computed {
+            let element =
+                format!("{} AS {}{}", quote_name(&it.name), it.expr, comment(" ", &it.comment));
+            elements.insert(elements.len().min(*place), element);
+        }
+        elements.extend(
+            self.declared
+                .watermark
+                .iter()
+                .map(|it| format!("WATERMARK FOR {} AS {}", quote_name(&it.column), it.expr)),
+        );
+        let is_derived = materialized.is_some() && self.primary_key == [ONLY_KEY];
+        if !self.primary_key.is_empty() && !is_derived {
             elements.push(format!("PRIMARY KEY ({}) NOT ENFORCED", names(&self.primary_key)));
         }
         let (database, table) = (quote_name(&name.database), quote_name(&name.table));
         let mut sql = format!(
-            "CREATE TABLE {database}.{table} (\n  {}\n){}",
-            elements.join(",\n  "),
+            "CREATE {}TABLE {database}.{table}{}{}",
+            if materialized.is_some() { "MATERIALIZED " } else { "" },
+            if elements.is_empty() {
+                String::new()
+            } else {
+                format!(" (\n  {}\n)", elements.join(",\n  "))
+            },
             comment("\n", &self.comment)
         );
         if !self.partition_keys.is_empty() {
@@ -224,6 +267,12 @@ impl TableSpec {
             .collect();
         if !options.is_empty() {
             sql += &format!("\nWITH (\n  {}\n)", options.join(",\n  "));
+        }
+        if let Some(Materialized { freshness, query, .. }) = materialized {
+            sql += &format!(
+                "\nFRESHNESS = INTERVAL '{}' SECOND\nAS {query}",
+                freshness.as_secs().max(1)
+            );
         }
         sql
     }

@@ -44,6 +44,15 @@ pub trait Source: Any + Debug + Send + Sync {
     /// Whether reading `split` may have to wait for rows that are not written yet.
     fn waits(&self, split: &Split) -> bool;
 
+    /// Whether `split` stands among rows that come before its log, and in no order of time.
+    fn is_in_base(&self, _split: &Split) -> bool {
+        false
+    }
+
+    /// About how many offsets each of `splits` holds beyond its position, as the servers say now.
+    /// It is 0 only for a split that has caught up.
+    async fn backlog(&self, splits: &[Split]) -> Result<Vec<u64>>;
+
     /// The range of `split` as plans show it, such as `120..500`.
     fn show_range(&self, split: &Split) -> Result<String>;
 

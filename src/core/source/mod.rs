@@ -26,6 +26,6 @@ pub use self::context::{
 };
 pub use self::contract::{Chunk, Plan, Reader, RowCount, Source};
 pub use self::discovery::{Discovery, discover};
-pub use self::feed::{DRAINED_AND_DROPPED, Event, feed};
+pub use self::feed::{DRAINED_AND_DROPPED, Event, Feed};
 pub use self::row_kind::{ROW_KIND_COLUMN, RowKind};
 pub use self::split::{PartitionRef, Position, Split, SplitId};

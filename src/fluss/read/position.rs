@@ -128,8 +128,11 @@ impl BucketPosition {
 
     /// Whether nothing is left to read before `end`.
     pub(crate) fn is_at(&self, end: BucketEnd) -> bool {
-        !matches!(self, Self::Current(_) | Self::Lake(_))
-            && end.offset().is_some_and(|end| self.offset() >= end)
+        !self.is_in_base() && end.offset().is_some_and(|end| self.offset() >= end)
+    }
+
+    pub(crate) fn is_in_base(&self) -> bool {
+        matches!(self, Self::Current(_) | Self::Lake(_))
     }
 }
 

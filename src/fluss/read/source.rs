@@ -285,6 +285,25 @@ impl Source for FlussSource {
         !matches!(split.end.decode(), Ok(BucketEnd::Offset(_)))
     }
 
+    fn is_in_base(&self, split: &Split) -> bool {
+        position::decode(split).is_ok_and(|(split, _)| split.position.is_in_base())
+    }
+
+    async fn backlog(&self, splits: &[Split]) -> Result<Vec<u64>> {
+        let mut backlog = Vec::new();
+        for splits in splits.chunk_by(|a, b| a.id.table_id == b.id.table_id) {
+            let table = self.table_of(&splits[0].id).await?;
+            let buckets: Vec<_> = splits.iter().map(|split| Bucket::from(&split.id)).collect();
+            let ends = self.client().offsets(&table, &buckets, OffsetKind::Latest).await?;
+            for (split, end) in splits.iter().zip(ends) {
+                let position = position::decode(split)?.0.position;
+                let behind = u64::try_from(end - position.offset()).unwrap_or(0);
+                backlog.push(behind.max(position.is_in_base().into()));
+            }
+        }
+        Ok(backlog)
+    }
+
     fn show_range(&self, split: &Split) -> Result<String> {
         Ok(position::show_range(&position::decode(split)?.0))
     }

@@ -7,25 +7,76 @@ use std::ops::Range;
 
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
+use async_trait::async_trait;
 use fluss_core::error::{Error, ErrorKind, Result};
 use fluss_core::source::RowKind;
+use fluss_live::run::{BadRows, Handling};
+use fluss_live::sink::Sink;
+use fluss_live::{Branch, Changes};
+use futures::future::BoxFuture;
 
 use super::handler::Stage;
 use super::ledger::Ledger;
 use super::record::Record;
 use crate::place::Locator;
-use crate::sink::Sink;
-use crate::transform::{Changes, Transform};
+
+/// The handling of one pipeline's bad rows.
+pub(crate) struct Sieve {
+    pub(crate) ledger: Ledger,
+    /// One for each input.
+    pub(crate) locators: Vec<Locator>,
+}
+
+#[async_trait]
+impl Handling for Sieve {
+    async fn start(&mut self) -> Result<()> {
+        self.ledger.start().await
+    }
+
+    async fn deliver(
+        &mut self,
+        branch: &Branch,
+        batch: RecordBatch,
+        changes: Result<Changes>,
+        sink: &mut dyn Sink,
+    ) -> Result<u64> {
+        let (mut written, locator) = (0, &self.locators[branch.input]);
+        Delivery { batch, branch, locator, sink, ledger: &mut self.ledger, written: &mut written }
+            .run(changes)
+            .await?;
+        Ok(written)
+    }
+
+    fn read(&mut self, rows: u64) {
+        self.ledger.read(rows);
+    }
+
+    fn has_sinks(&self) -> bool {
+        self.ledger.has_sinks()
+    }
+
+    fn is_due(&self) -> bool {
+        self.ledger.is_due()
+    }
+
+    async fn stage(&mut self) -> Result<(Option<BadRows>, u64)> {
+        self.ledger.stage().await
+    }
+
+    fn publish(&self, staged: Option<&BadRows>) -> Vec<BoxFuture<'static, Result<()>>> {
+        self.ledger.publish(staged)
+    }
+}
 
 /// One batch of a source on its way to the sink.
-pub(crate) struct Delivery<'a> {
-    pub(crate) batch: RecordBatch,
-    pub(crate) transform: &'a Transform,
-    pub(crate) locator: &'a Locator,
-    pub(crate) sink: &'a mut Box<dyn Sink>,
-    pub(crate) ledger: &'a mut Ledger,
+struct Delivery<'a> {
+    batch: RecordBatch,
+    branch: &'a Branch,
+    locator: &'a Locator,
+    sink: &'a mut dyn Sink,
+    ledger: &'a mut Ledger,
     /// Grows by the rows that the sink takes.
-    pub(crate) written: &'a mut u64,
+    written: &'a mut u64,
 }
 
 /// A failure that some rows are to blame for.
@@ -36,12 +87,12 @@ struct Fault {
 
 impl Delivery<'_> {
     /// `changes` is what the transform made of the whole batch.
-    pub(crate) async fn run(mut self, changes: Result<Changes>) -> Result<()> {
+    async fn run(mut self, changes: Result<Changes>) -> Result<()> {
         let mut outcome = self.offer(changes).await?;
         if outcome.is_none() {
             return Ok(());
         }
-        let kinds = RowKind::from_column(&self.transform.kinds(&self.batch))?;
+        let kinds = RowKind::from_column(&self.branch.kinds(&self.batch))?;
         // The next range is on top, so that the good rows reach the sink in their order.
         let (mut range, mut later) = (0..kinds.len(), Vec::new());
         loop {
@@ -82,7 +133,7 @@ impl Delivery<'_> {
     async fn attempt(&mut self, range: Range<usize>) -> Result<Option<Fault>> {
         // A slice of a list keeps its neighbours' elements, and a cast could fail on those.
         let picks = UInt32Array::from_iter_values(range.start as u32..range.end as u32);
-        let changes = self.transform.apply(take_record_batch(&self.batch, &picks)?);
+        let changes = self.branch.apply(take_record_batch(&self.batch, &picks)?);
         self.offer(changes).await
     }
 
@@ -91,7 +142,12 @@ impl Delivery<'_> {
         let changes = match changes {
             Ok(changes) => changes,
             Err(error) if error.kind() == ErrorKind::ResourcesExhausted => return Err(error),
-            Err(error) => return Ok(Some(Fault { stage: Stage::Transform, error })),
+            Err(error) => {
+                return Ok(Some(Fault {
+                    stage: Stage::Transform,
+                    error: error.context("transform Sql"),
+                }));
+            }
         };
         let rows = changes.rows.num_rows() as u64;
         match self.sink.write(changes).await {

@@ -10,8 +10,9 @@ use futures::future::{BoxFuture, FutureExt};
 
 use super::handler::{Handler, Stage};
 use super::record::{self, COLUMNS, Record};
-use crate::sink::{Sink, SinkContext, SinkSpec, Staged};
-use crate::state::{BadRows, Tally};
+use crate::sink::SinkSpec;
+use fluss_live::run::{BadRows, Tally};
+use fluss_live::sink::{Sink, SinkContext, Staged};
 
 /// The most characters of an error that are kept. A cast's error quotes its whole value.
 const ERROR_CHARS: usize = 2000;

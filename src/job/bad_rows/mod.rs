@@ -12,6 +12,6 @@ mod handler;
 mod ledger;
 mod record;
 
-pub(crate) use self::delivery::Delivery;
+pub(crate) use self::delivery::Sieve;
 pub(crate) use self::handler::{HANDLER_BLOCKS, Handler};
 pub(crate) use self::ledger::Ledger;

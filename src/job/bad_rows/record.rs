@@ -11,7 +11,7 @@ use fluss_core::source::RowKind;
 
 use super::handler::Stage;
 use crate::place::Place;
-use crate::transform::Changes;
+use fluss_live::Changes;
 
 /// The columns of [`changes`], as `CREATE TABLE` takes them.
 pub(super) const COLUMNS: &str = "error_stage STRING, source_table_path STRING, \

@@ -1,67 +1,15 @@
-//! The `Console` sink: each row on a line of stdout, such as `+I[1, apple]`, at least once.
+//! The options of the `Console` sink.
 
-use std::io::Write;
-
-use arrow::util::display::{ArrayFormatter, FormatOptions};
-use async_trait::async_trait;
-use fluss_core::error::{Error, Result};
+use fluss_core::error::Result;
 use fluss_core::options::parse_bool;
-use futures::future::{BoxFuture, FutureExt};
+use fluss_live::sink::Console;
 
-use super::contract::{Sink, Staged};
 use crate::plugin::{INPUT, Plugin};
-use crate::transform::Changes;
-use crate::work::blocking;
 
 const IGNORED: &[&str] = &["log.print.delay.ms", "multi_table_sink_replica"];
 
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Console {
-    prints: bool,
-}
-
-impl Console {
-    pub(super) fn new(plugin: &Plugin) -> Result<Self> {
-        plugin.allow(&[INPUT, IGNORED, &["log.print.data"]])?;
-        plugin.ignore(IGNORED);
-        Ok(Self { prints: plugin.parse("log.print.data", parse_bool)?.unwrap_or(true) })
-    }
-}
-
-#[async_trait]
-impl Sink for Console {
-    async fn write(&mut self, changes: Changes) -> Result<()> {
-        if self.prints { blocking(move || print(&changes)).await } else { Ok(()) }
-    }
-
-    async fn stage(&mut self) -> Result<Staged> {
-        Ok(Staged::Nothing)
-    }
-
-    fn publish(&self, _: Staged) -> BoxFuture<'static, Result<()>> {
-        futures::future::ok(()).boxed()
-    }
-}
-
-fn print(changes: &Changes) -> Result<()> {
-    let options = FormatOptions::default().with_null("NULL");
-    let kinds = ArrayFormatter::try_new(changes.kinds.as_ref(), &options)?;
-    let columns = changes
-        .rows
-        .columns()
-        .iter()
-        .map(|column| ArrayFormatter::try_new(column.as_ref(), &options));
-    let columns = columns.collect::<Result<Vec<_>, _>>()?;
-    let mut text = String::new();
-    for row in 0..changes.rows.num_rows() {
-        kinds.value(row).write(&mut text)?;
-        for (index, column) in columns.iter().enumerate() {
-            text.push_str(if index == 0 { "[" } else { ", " });
-            column.value(row).write(&mut text)?;
-        }
-        text.push_str("]\n");
-    }
-    let mut stdout = std::io::stdout().lock();
-    let written = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
-    written.map_err(|e| Error::storage(format!("cannot write to stdout: {e}")))
+pub(super) fn console(plugin: &Plugin) -> Result<Console> {
+    plugin.allow(&[INPUT, IGNORED, &["log.print.data"]])?;
+    plugin.ignore(IGNORED);
+    Ok(Console { prints: plugin.parse("log.print.data", parse_bool)?.unwrap_or(true) })
 }

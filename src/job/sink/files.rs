@@ -26,12 +26,11 @@ use object_store::aws::AmazonS3Builder;
 use object_store::path::Path as ObjectPath;
 use tokio::io::AsyncWriteExt;
 
-use super::appender::Appender;
-use super::contract::{Sink, SinkContext, Staged, foreign_state};
 use crate::plugin::{INPUT, Plugin};
-use crate::store::{create_dir, sync_dir};
-use crate::transform::Changes;
-use crate::work::blocking;
+use fluss_core::runtime::blocking;
+use fluss_live::Changes;
+use fluss_live::durable::{create_dir, sync_dir};
+use fluss_live::sink::{Appender, Sink, SinkContext, Staged, foreign_state};
 
 const OPTIONS: &[&str] =
     &["path", "file_format_type", "compress_codec", "batch_size", "row_kind_column"];

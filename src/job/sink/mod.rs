@@ -1,22 +1,15 @@
-//! The sink plugins, and the two-step commit that they share.
-//!
-//! ```text
-//! write… ─▶ stage ─▶ (the checkpoint is synced) ─▶ publish
-//! ```
-//!
-//! Nothing is visible before `publish`, and publishing twice is the same as once. So a restart
-//! publishes whatever its checkpoint holds, and goes on from the checkpoint's positions.
+//! The sink plugins: their options, and the sink that each stands for.
 
-mod appender;
 mod console;
-mod contract;
 mod files;
 mod fluss;
 
+use std::collections::BTreeMap;
+
 use fluss_client::format::TableName;
 use fluss_core::error::{Error, Result};
+use fluss_live::sink::{Console, Sink, SinkContext};
 
-pub(crate) use self::contract::{Sink, SinkContext, Staged};
 use crate::clients::Clients;
 use crate::placeholders;
 use crate::plugin::{Plugin, unknown_plugin};
@@ -29,7 +22,7 @@ pub(crate) struct SinkSpec {
 }
 
 enum Kind {
-    Console(console::Console),
+    Console(Console),
     Fluss(fluss::FlussSinkSpec),
     Files(files::FileSinkSpec),
 }
@@ -44,7 +37,7 @@ impl SinkSpec {
         let mut plugin = plugin.clone();
         placeholders::fill(&mut plugin, table);
         let (name, kind) = match plugin.name.to_lowercase().as_str() {
-            "console" => ("Console".to_owned(), Kind::Console(console::Console::new(&plugin)?)),
+            "console" => ("Console".to_owned(), Kind::Console(console::console(&plugin)?)),
             "fluss" => {
                 let spec = fluss::FlussSinkSpec::new(&plugin, clients)?;
                 (spec.table.to_string(), Kind::Fluss(spec))
@@ -77,6 +70,28 @@ impl SinkSpec {
             "row_kind_column",
         ]);
         Ok(Self { name, identity, kind })
+    }
+
+    /// The sink of a table with Flink's `filesystem` connector. Options other than its `path` and
+    /// its `format` are those of the file plugins.
+    pub(crate) fn of_files(options: &BTreeMap<String, String>) -> Result<Self> {
+        let mut plugin =
+            Plugin { name: "LocalFile".to_owned(), options: options.clone().into_iter().collect() };
+        let format = plugin.require("format")?.to_owned();
+        plugin.set("format", None);
+        plugin.set("file_format_type", Some(format));
+        let path = plugin.require("path")?.to_owned();
+        if let Some(rest) = path.strip_prefix("s3://").or(path.strip_prefix("s3a://")) {
+            let (bucket, path) = rest.split_once('/').unwrap_or((rest, "/"));
+            "S3File".clone_into(&mut plugin.name);
+            plugin.set("bucket", Some(bucket.to_owned()));
+            plugin.set("path", Some(path.to_owned()));
+        } else if path.contains("://") && !path.starts_with("file://") {
+            return Err(Error::unsupported(format!(
+                "files are written to a folder or to s3://, and not to {path}"
+            )));
+        }
+        Self::new(&plugin, None, &mut Clients { overrides: &[], made: Vec::new() })
     }
 
     pub(crate) fn is_console(&self) -> bool {

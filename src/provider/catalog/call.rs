@@ -17,9 +17,11 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::sql::sqlparser::ast::TableFactor;
 use fluss_core::error::{Error, Result};
 use fluss_core::forward_async;
+use fluss_core::source::Source;
 use futures::future::BoxFuture;
 
 use super::arguments::Arguments;
+use crate::table::source_of;
 
 type Table = Arc<dyn TableProvider>;
 type Planned = DataFusionResult<Arc<dyn ExecutionPlan>>;
@@ -50,10 +52,30 @@ pub(super) fn plan_call(
     };
     let mut table = call.table(None)?;
     if call.arguments.vary() {
-        table = Arc::new(Repeated { schema: table.schema(), call });
+        table = Arc::new(Repeated { schema: table.schema(), is_stream: is_stream(&*table), call });
     }
     let plan = LogicalPlanBuilder::scan(function, provider_as_source(table), None)?.build()?;
     Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias))))
+}
+
+/// The source that `query` reads when it scans `table`, if that is a table of ours. It has all the
+/// columns of `table`, by name.
+pub fn source_behind(
+    table: &dyn TableProvider,
+    query: &dyn Session,
+) -> Result<Option<Arc<dyn Source>>> {
+    let Some(repeated) = table.downcast_ref::<Repeated>() else { return Ok(source_of(table)) };
+    let table = repeated.call.table(Some(query))?;
+    repeated.columns(None, &table.schema())?;
+    Ok(source_of(&*table))
+}
+
+/// Whether `table` is one of ours whose scan never ends.
+pub fn is_stream(table: &dyn TableProvider) -> bool {
+    match table.downcast_ref::<Repeated>() {
+        Some(repeated) => repeated.is_stream,
+        None => source_of(table).is_some_and(|source| source.is_unbounded()),
+    }
 }
 
 struct Call {
@@ -83,6 +105,7 @@ impl Call {
 struct Repeated {
     call: Call,
     schema: SchemaRef,
+    is_stream: bool,
 }
 
 impl Repeated {

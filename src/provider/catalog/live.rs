@@ -27,6 +27,16 @@ type Local = Arc<RwLock<HashMap<String, BTreeMap<String, Arc<dyn TableProvider>>
 
 tokio::task_local! {
     static CALLS: Vec<String>;
+    static DRESS: Dress;
+}
+
+/// Gives the table that a statement sees in the place of one that the catalog has found.
+pub type Dress =
+    Arc<dyn Fn(Arc<dyn TableProvider>) -> Result<Arc<dyn TableProvider>> + Send + Sync>;
+
+/// Runs `planning` for a statement that sees each table through `dress`.
+pub fn with_dress<F: Future>(dress: Dress, planning: F) -> impl Future<Output = F::Output> {
+    DRESS.scope(dress, planning)
 }
 
 /// Runs `planning` for a statement in which the names `calls` mean only table functions.
@@ -121,7 +131,9 @@ impl Database {
             }
             match self.connection.client().find_table(&table).await {
                 Ok(table) => {
-                    Ok(Some(relations::relation(&self.connection, table, relation).await?))
+                    let table = relations::relation(&self.connection, table, relation).await?;
+                    let dressed = DRESS.try_with(|dress| dress(Arc::clone(&table)));
+                    Ok(Some(dressed.unwrap_or(Ok(table))?))
                 }
                 Err(e) if e.kind() == ErrorKind::NotFound => Ok(None),
                 // The name may be that of a call, which must work without a cluster.

@@ -14,8 +14,9 @@ use datafusion::prelude::SessionContext;
 use fluss_client::FlussConnection;
 use fluss_core::error::Result;
 
+pub use self::call::{is_stream, source_behind};
 pub use self::factory::FlussTableFactory;
-pub use self::live::{CATALOG, FlussCatalog, with_calls};
+pub use self::live::{CATALOG, Dress, FlussCatalog, with_calls, with_dress};
 use crate::connectors;
 
 /// Makes a cluster available in `ctx`, without connecting to it.

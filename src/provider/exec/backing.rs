@@ -8,27 +8,7 @@ use datafusion::execution::memory_pool::{
 };
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder, Time};
 use fluss_core::error::Result;
-use fluss_core::source::{Counter, Memory, Metrics, Reservation, ScanContext, Source};
-
-/// The context for reading all of `source`'s columns outside a plan, in one task, keeping positions.
-pub(crate) fn whole_rows(
-    source: &dyn Source,
-    pool: &Arc<dyn MemoryPool>,
-) -> (ScanContext, Arc<ScanMetrics>) {
-    let (schema, metrics) = (source.schema(), ScanMetrics::new(&ExecutionPlanMetricsSet::new()));
-    let scan = ScanContext {
-        projection: (0..schema.fields().len()).collect(),
-        schema,
-        predicate: None,
-        limit: None,
-        batch_rows: 8192,
-        pollers: 1,
-        resumable: true,
-        memory: PoolMemory::new(pool, format!("ChangeStream[{}]", source.name())),
-        metrics: Arc::clone(&metrics) as _,
-    };
-    (scan, metrics)
-}
+use fluss_core::source::{Counter, Memory, Metrics, Reservation};
 
 #[derive(Debug)]
 pub(crate) struct PoolMemory {
@@ -59,7 +39,8 @@ impl Memory for PoolMemory {
     }
 }
 
-pub(crate) fn limit_of(pool: &dyn MemoryPool) -> Option<usize> {
+/// The size of `pool`, if it has one.
+pub fn limit_of(pool: &dyn MemoryPool) -> Option<usize> {
     match pool.memory_limit() {
         MemoryLimit::Finite(limit) => Some(limit),
         _ => None,

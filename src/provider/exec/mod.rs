@@ -8,7 +8,8 @@ mod scan;
 mod selectivity;
 mod write;
 
-pub(crate) use self::backing::{ScanMetrics, limit_of, whole_rows};
+pub use self::backing::limit_of;
+pub(crate) use self::backing::{PoolMemory, ScanMetrics};
 pub(crate) use self::join::{JoinExec, Matches, RowOperator};
 pub use self::lookup::LookupExec;
 pub(crate) use self::predicate::ExprPredicate;

@@ -32,7 +32,7 @@ use datafusion::physical_plan::{
 };
 use fluss_core::source;
 use fluss_core::source::{
-    Discovery, Event, Plan, Predicate, Reader, RowCount, ScanContext, Source, Split,
+    Discovery, Event, Feed, Plan, Predicate, Reader, RowCount, ScanContext, Source, Split,
 };
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
@@ -169,29 +169,22 @@ impl ScanExec {
         Some(discovery)
     }
 
-    fn events(
-        &self,
-        partition: usize,
-        reader: Arc<dyn Reader>,
-    ) -> BoxStream<'static, fluss_core::error::Result<Event>> {
+    fn events(&self, partition: usize, reader: Arc<dyn Reader>) -> Feed {
         let Some(discovered) = self.discovery().map(Discovery::follow) else {
-            return source::feed(
-                reader,
-                self.plan.splits.get(partition).cloned().into_iter().collect(),
-                None,
-            );
+            let own = self.plan.splits.get(partition..=partition).unwrap_or_default();
+            return Feed::new(reader, own, None);
         };
         let partitions = self.partitions();
-        let planned =
+        let planned: Vec<_> =
             self.plan.splits.iter().skip(partition).step_by(partitions).cloned().collect();
         // By its id, since a partition that starts after the others have ended searches anew.
         let is_ours = move |split: &Split| {
             BuildHasherDefault::<DefaultHasher>::default().hash_one(&split.id) as usize % partitions
                 == partition
         };
-        source::feed(
+        Feed::new(
             reader,
-            planned,
+            &planned,
             Some(discovered.try_filter(move |split| std::future::ready(is_ours(split))).boxed()),
         )
     }

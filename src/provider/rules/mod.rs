@@ -14,6 +14,8 @@ use std::sync::Arc;
 
 use datafusion::prelude::SessionContext;
 
+pub use self::target::WriteTarget;
+
 /// Teaches `ctx` what a table provider alone cannot do. [`install`](crate::install) includes this.
 ///
 /// - `UPDATE`, `DELETE`, `TRUNCATE`, and an `INSERT` that lists some columns of a primary-key

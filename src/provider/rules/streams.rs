@@ -65,8 +65,8 @@ fn never_emits(node: &str) -> Error {
     let what = what.iter().find(|(part, _)| node.contains(part)).map_or(node, |(_, what)| what);
     Error::invalid(format!(
         "this query could never emit a row. {what} needs all of its input, and a stream has no end. \
-         Give the scan a stop, such as stop => 'latest', or put a LIMIT on it in a subquery. A stream can be \
-         filtered, projected, put in a UNION ALL, and joined to a bounded table by an inner or a left join."
+         Give the scan a stop, such as stop => 'latest', or put a LIMIT on it in a subquery. To keep the \
+         answer current instead, SET 'execution.runtime-mode' = 'streaming' in a FlussSession or the shell."
     ))
 }
 

@@ -18,9 +18,9 @@ type Planned = Result<Arc<dyn ExecutionPlan>>;
 
 /// What the planner puts in a statement in place of a [`FlussTable`].
 #[derive(Debug)]
-pub(super) struct WriteTarget {
-    pub(super) table: FlussTable,
-    pub(super) operation: Operation,
+pub struct WriteTarget {
+    pub table: FlussTable,
+    pub operation: Operation,
     pub(super) schema: SchemaRef,
 }
 

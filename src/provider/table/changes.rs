@@ -9,14 +9,15 @@ use std::task::{Context, Poll};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::execution::memory_pool::{MemoryPool, UnboundedMemoryPool};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use fluss_core::error::Result;
 use fluss_core::source;
-use fluss_core::source::{Counter, Event, Source, Split, SplitId};
-use futures::stream::{BoxStream, Stream, StreamExt};
+use fluss_core::source::{Counter, Event, Feed, ScanContext, Source, Split, SplitId};
+use futures::stream::{Stream, StreamExt};
 
 use super::checkpoint::Checkpoint;
-use crate::exec;
-use crate::exec::ScanMetrics;
+use crate::exec::{ExprPredicate, PoolMemory, ScanMetrics};
 
 /// Batches of a table's rows, in order within each bucket, with the positions after them.
 ///
@@ -24,34 +25,95 @@ use crate::exec::ScanMetrics;
 /// batches so far have caused, and open the next stream from it.
 pub struct ChangeStream {
     schema: SchemaRef,
-    events: BoxStream<'static, Result<Event>>,
+    events: Feed,
     /// Each split, and how many offsets it is known to be behind.
     splits: BTreeMap<SplitId, (Split, u64)>,
     metrics: Arc<ScanMetrics>,
 }
 
+/// What is wanted of a source's rows. By default that is all of them, whole.
+#[derive(Debug, Clone, Default)]
+pub struct Demand {
+    pub projection: Option<Vec<usize>>,
+    /// Conditions on the source's columns.
+    pub filters: Vec<Arc<dyn PhysicalExpr>>,
+    /// Whether no later process will resume from the positions.
+    pub is_passing: bool,
+    pub pool: Option<Arc<dyn MemoryPool>>,
+    /// Where the reader's counters are shown.
+    pub metrics: ExecutionPlanMetricsSet,
+}
+
+/// What the dataflow needs beyond the batches.
+#[doc(hidden)]
 impl ChangeStream {
-    #[doc(hidden)]
+    /// Reads from the positions of `splits`, or else from the source's start.
     pub async fn open(
         source: Arc<dyn Source>,
-        checkpoint: Option<&Checkpoint>,
-        pool: Option<&Arc<dyn MemoryPool>>,
+        splits: Option<&[Split]>,
+        demand: &Demand,
     ) -> Result<Self> {
-        let mut plan = match checkpoint {
-            Some(checkpoint) => source.resume(checkpoint.splits.clone()).await?,
+        let mut plan = match splits {
+            Some(splits) => source.resume(splits.to_vec()).await?,
             None => source.plan().await?,
         };
-        plan.splits = source.secure(std::mem::take(&mut plan.splits)).await?;
-        let pool = pool.cloned().unwrap_or_else(|| Arc::new(UnboundedMemoryPool::default()));
-        let (scan, metrics) = exec::whole_rows(&*source, &pool);
-        let schema = source.schema();
+        if !demand.is_passing {
+            plan.splits = source.secure(std::mem::take(&mut plan.splits)).await?;
+        }
+        let (all, metrics) = (source.schema(), ScanMetrics::new(&demand.metrics));
+        let projection =
+            demand.projection.clone().unwrap_or_else(|| (0..all.fields().len()).collect());
+        let schema = Arc::new(all.project(&projection)?);
+        let pool = demand.pool.clone().unwrap_or_else(|| Arc::new(UnboundedMemoryPool::default()));
+        let scan = ScanContext {
+            schema: Arc::clone(&schema),
+            projection,
+            predicate: match demand.filters.is_empty() {
+                true => None,
+                false => Some(ExprPredicate::new(&all, &demand.filters, &[])? as _),
+            },
+            limit: None,
+            batch_rows: 8192,
+            pollers: 1,
+            resumable: !demand.is_passing,
+            memory: PoolMemory::new(&pool, format!("ChangeStream[{}]", source.name())),
+            metrics: Arc::clone(&metrics) as _,
+        };
         let reader = source.open(&plan, Arc::new(scan))?;
         let splits =
             plan.splits.iter().map(|split| (split.id.clone(), (split.clone(), 0))).collect();
-        let discovered = source::discover(&source, &plan);
-        Ok(Self { schema, events: source::feed(reader, plan.splits, discovered), splits, metrics })
+        let events = Feed::new(reader, &plan.splits, source::discover(&source, &plan));
+        Ok(Self { schema, events, splits, metrics })
     }
 
+    /// The next event, after which the positions have moved.
+    pub fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Event>>> {
+        let event = std::task::ready!(self.events.poll_next_unpin(cx)?);
+        match &event {
+            Some(Event::Chunk(id, chunk)) => {
+                if let Some((split, lag)) = self.splits.get_mut(&**id) {
+                    (split.position, *lag) = (chunk.position.clone(), chunk.lag);
+                }
+            }
+            Some(Event::Added(split)) => {
+                self.splits.insert(split.id.clone(), (split.clone(), 0));
+            }
+            Some(Event::Retired(id)) => drop(self.splits.remove(&**id)),
+            Some(Event::Ended(_)) | None => {}
+        }
+        Poll::Ready(event.map(Ok))
+    }
+
+    pub fn feed(&mut self) -> &mut Feed {
+        &mut self.events
+    }
+
+    pub fn split(&self, id: &SplitId) -> Option<&Split> {
+        self.splits.get(id).map(|(split, _)| split)
+    }
+}
+
+impl ChangeStream {
     /// The schema of the batches.
     pub fn schema(&self) -> SchemaRef {
         Arc::clone(&self.schema)
@@ -78,17 +140,11 @@ impl Stream for ChangeStream {
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         loop {
-            match std::task::ready!(self.events.poll_next_unpin(cx)?) {
-                Some(Event::Chunk(id, chunk)) => {
-                    if let Some((split, lag)) = self.splits.get_mut(&*id) {
-                        (split.position, *lag) = (chunk.position, chunk.lag);
-                    }
-                    if chunk.batch.num_rows() > 0 {
-                        return Poll::Ready(Some(Ok(chunk.batch)));
-                    }
+            match std::task::ready!(self.poll_event(cx)?) {
+                Some(Event::Chunk(_, chunk)) if chunk.batch.num_rows() > 0 => {
+                    return Poll::Ready(Some(Ok(chunk.batch)));
                 }
-                Some(Event::Added(split)) => drop(self.splits.insert(split.id.clone(), (split, 0))),
-                Some(Event::Retired(id)) => drop(self.splits.remove(&*id)),
+                Some(_) => {}
                 None => return Poll::Ready(None),
             }
         }

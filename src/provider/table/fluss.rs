@@ -21,7 +21,7 @@ use fluss_core::forward_async;
 use fluss_core::source::Source;
 use futures::future::{self, BoxFuture};
 
-use super::changes::ChangeStream;
+use super::changes::{ChangeStream, Demand};
 use super::checkpoint::Checkpoint;
 use super::{pushdown, write};
 use crate::exec::{LookupExec, ScanExec};
@@ -173,7 +173,8 @@ impl FlussTable {
     /// Reads this table's rows as one stream that knows its positions. With a `checkpoint` of an
     /// earlier such stream it goes on from there, instead of from its start cursor.
     pub async fn changes(&self, checkpoint: Option<&Checkpoint>) -> Result<ChangeStream> {
-        ChangeStream::open(Arc::new(self.live().await?), checkpoint, None).await
+        let splits = checkpoint.map(Checkpoint::splits);
+        ChangeStream::open(Arc::new(self.live().await?), splits, &Demand::default()).await
     }
 
     /// A second provider of the same read. Its metadata counts as being as old as this provider's.

@@ -3,6 +3,7 @@
 mod changes;
 mod checkpoint;
 mod fluss;
+mod origin;
 #[cfg(feature = "pulsar")]
 mod pulsar;
 mod pushdown;
@@ -14,15 +15,18 @@ use std::sync::Arc;
 use datafusion::catalog::TableProvider;
 use fluss_core::source::Source;
 
-pub use self::changes::ChangeStream;
+pub use self::changes::{ChangeStream, Demand};
 pub use self::checkpoint::Checkpoint;
 pub use self::fluss::{FlussTable, FlussTableBuilder};
+pub use self::origin::as_fluss;
+pub(crate) use self::origin::source_of;
 #[cfg(feature = "pulsar")]
 pub use self::pulsar::{PulsarTable, PulsarTableBuilder};
+pub use self::pushdown::narrowing;
 use self::source::SourceTable;
 
 /// The table over a connector's `source`, as its public type where it has one.
-pub(crate) fn over(source: Arc<dyn Source>) -> Arc<dyn TableProvider> {
+pub fn over(source: Arc<dyn Source>) -> Arc<dyn TableProvider> {
     #[cfg(feature = "pulsar")]
     if (&*source as &dyn std::any::Any).is::<fluss_pulsar::PulsarSource>() {
         return Arc::new(PulsarTable(SourceTable(source)));

@@ -12,7 +12,7 @@ use fluss_core::source::Source;
 use fluss_pulsar::{PulsarDecoder, PulsarSource, PulsarStart, PulsarStop, Spec};
 use futures::future::BoxFuture;
 
-use super::changes::ChangeStream;
+use super::changes::{ChangeStream, Demand};
 use super::checkpoint::Checkpoint;
 use super::source::SourceTable;
 
@@ -130,7 +130,8 @@ impl PulsarTable {
     ///
     /// If the option `subscription` is set, this joins the subscription, and makes it if need be.
     pub async fn changes(&self, checkpoint: Option<&Checkpoint>) -> Result<ChangeStream> {
-        ChangeStream::open(Arc::clone(self.source()), checkpoint, None).await
+        let splits = checkpoint.map(Checkpoint::splits);
+        ChangeStream::open(Arc::clone(self.source()), splits, &Demand::default()).await
     }
 
     /// Acknowledges to the subscription what precedes `checkpoint`. Call it once that is stored.

@@ -17,7 +17,7 @@ use fluss_client::read::{FlussSource, Meta, Narrowing};
 use crate::exec::ExprPredicate;
 
 /// A filter that cannot be understood here narrows nothing, and is still applied to every row.
-pub(crate) fn narrowing(state: &dyn Session, source: &FlussSource, filters: &[Expr]) -> Narrowing {
+pub fn narrowing(state: &dyn Session, source: &FlussSource, filters: &[Expr]) -> Narrowing {
     let mut narrowing = Narrowing::default();
     let layout = source.layout();
     let Ok(schema) = DFSchema::try_from(Arc::clone(&layout.schema)) else { return narrowing };

@@ -11,6 +11,7 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use crc_fast::{CrcAlgorithm, Digest};
@@ -18,27 +19,38 @@ use fluss_core::error::{Error, ErrorKind, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::durable::{create_dir, sync_dir};
+
 const MAGIC: &[u8] = b"FLUSSJOB";
 /// The latest format. The formats differ only in what the state may hold.
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
 
-/// The checkpoints of one job, in numbered slots.
-#[derive(Debug)]
-pub(crate) struct Store {
+/// What a checkpoint is of.
+#[derive(Debug, Clone, Copy)]
+pub enum Slot {
+    /// The pipeline with this number.
+    Sink(usize),
+    /// The statements of a script that run only once.
+    Script,
+}
+
+/// The checkpoints of one job.
+#[derive(Debug, Clone)]
+pub struct Store {
     dir: PathBuf,
     identity: String,
     /// The operating system releases it however the process ends.
-    _lock: Option<File>,
+    _lock: Option<Arc<File>>,
 }
 
 impl Store {
     /// A store to load from. It creates nothing, and does not disturb a running job.
-    pub(crate) fn inspect(dir: &Path, identity: &str) -> Self {
+    pub fn inspect(dir: &Path, identity: &str) -> Self {
         Self { dir: dir.to_owned(), identity: identity.to_owned(), _lock: None }
     }
 
     /// Creates `dir` if need be, and keeps every other copy of the job out of it.
-    pub(crate) fn lock(dir: &Path, identity: &str) -> Result<Self> {
+    pub fn lock(dir: &Path, identity: &str) -> Result<Self> {
         let shown = dir.display();
         let failed =
             |e: io::Error| Error::storage(format!("cannot keep checkpoints in {shown}: {e}"));
@@ -50,7 +62,7 @@ impl Store {
             .open(dir.join("lock"))
             .map_err(failed)?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { _lock: Some(lock), ..Self::inspect(dir, identity) }),
+            Ok(()) => Ok(Self { _lock: Some(Arc::new(lock)), ..Self::inspect(dir, identity) }),
             Err(TryLockError::WouldBlock) => Err(Error::new(
                 ErrorKind::AlreadyExists,
                 format!(
@@ -61,12 +73,25 @@ impl Store {
         }
     }
 
-    fn path(&self, slot: usize) -> PathBuf {
-        self.dir.join(format!("sink-{slot}.checkpoint"))
+    /// The same directory, for slots that belong to something else.
+    pub fn owned_by(&self, identity: &str) -> Self {
+        Self { identity: identity.to_owned(), ..self.clone() }
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// The names of a slot's other files differ from this in their extension.
+    pub(crate) fn path(&self, slot: Slot) -> PathBuf {
+        self.dir.join(match slot {
+            Slot::Sink(number) => format!("sink-{number}.checkpoint"),
+            Slot::Script => "script.checkpoint".to_owned(),
+        })
     }
 
     /// The state and attachments in `slot`, if any were saved.
-    pub(crate) fn load<T: DeserializeOwned>(&self, slot: usize) -> Result<Option<(T, Vec<Bytes>)>> {
+    pub fn load<T: DeserializeOwned>(&self, slot: Slot) -> Result<Option<(T, Vec<Bytes>)>> {
         let path = self.path(slot);
         match fs::read(&path) {
             Ok(bytes) => {
@@ -80,9 +105,9 @@ impl Store {
     }
 
     /// Replaces what is in `slot`, and blocks until that would survive a power cut.
-    pub(crate) fn save(
+    pub fn save(
         &self,
-        slot: usize,
+        slot: Slot,
         format: u32,
         state: &impl Serialize,
         attachments: &[Bytes],
@@ -113,7 +138,7 @@ impl Store {
 
 /// Refuses a URL, which as a path would be a folder such as `s3:` on this machine. One that a job has
 /// been using as such stays in use.
-pub(crate) fn check_local(dir: &Path) -> Result<()> {
+pub fn check_local(dir: &Path) -> Result<()> {
     if !dir.to_string_lossy().contains("://") || dir.exists() {
         return Ok(());
     }
@@ -121,19 +146,6 @@ pub(crate) fn check_local(dir: &Path) -> Result<()> {
         "checkpoints cannot be kept at {}: give the path of a folder, such as a mounted volume",
         dir.display()
     )))
-}
-
-/// Creates a directory and its parents durably.
-pub(crate) fn create_dir(dir: &Path) -> io::Result<()> {
-    let dir = std::path::absolute(dir)?;
-    let missing = dir.ancestors().take_while(|dir| !dir.exists()).count();
-    fs::create_dir_all(&dir)?;
-    dir.ancestors().skip(1).take(missing).try_for_each(sync_dir)
-}
-
-/// Makes the names in `dir` durable. Windows cannot open a directory to do so.
-pub(crate) fn sync_dir(dir: &Path) -> io::Result<()> {
-    if cfg!(unix) { File::open(dir)?.sync_all() } else { Ok(()) }
 }
 
 fn write(out: &mut impl Write, format: u32, sections: &[&[u8]]) -> io::Result<()> {
@@ -264,10 +276,10 @@ mod tests {
     fn full_disk_leaves_the_last_checkpoint() {
         let dir = tempfile::tempdir().unwrap();
         let store = Store::lock(dir.path(), "job").unwrap();
-        store.save(0, FORMAT, &1, &[Bytes::from("rows")]).unwrap();
+        store.save(Slot::Sink(0), FORMAT, &1, &[Bytes::from("rows")]).unwrap();
         std::os::unix::fs::symlink("/dev/full", dir.path().join("sink-0.draft")).unwrap();
-        let message = store.save(0, FORMAT, &2, &[]).unwrap_err().to_string();
+        let message = store.save(Slot::Sink(0), FORMAT, &2, &[]).unwrap_err().to_string();
         assert!(message.contains("No space left"), "{message}");
-        assert_eq!(store.load::<i32>(0).unwrap(), Some((1, vec![Bytes::from("rows")])));
+        assert_eq!(store.load::<i32>(Slot::Sink(0)).unwrap(), Some((1, vec![Bytes::from("rows")])));
     }
 }

@@ -1,18 +1,9 @@
-//! Moving work off a pipeline's task.
+//! Spreading work over the cores.
 
-use fluss_core::error::{Error, Result};
+use fluss_core::error::Result;
 use fluss_core::runtime;
 use futures::future::{BoxFuture, FutureExt};
 use futures::stream::{self, StreamExt, TryStreamExt};
-
-/// Runs `work` on a thread that may wait for a disk or a pipe.
-pub(crate) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(work)
-        .await
-        .map_err(|e| Error::other(format!("a background task failed: {e}")))?
-}
 
 /// Applies `work` to up to `parallelism` items at once. The results keep the items' order.
 pub(crate) fn in_parallel<T: Send + 'static, U: Send + 'static>(

@@ -10,10 +10,10 @@ use fluss_core::error::{Error, Result};
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
-use crate::transform::Changes;
+use crate::delta::Changes;
 
 #[async_trait]
-pub(crate) trait Sink: Send {
+pub trait Sink: Send {
     /// The columns by which rows replace each other; none if they are appended.
     fn key(&self) -> &[String] {
         &[]
@@ -48,7 +48,7 @@ pub(crate) trait Sink: Send {
 /// A sink's part of a checkpoint. Its serialised form must stay readable.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Staged {
+pub enum Staged {
     Nothing,
     /// `sealed_at` is in milliseconds since 1970.
     Fluss {
@@ -67,7 +67,7 @@ pub(crate) enum Staged {
 
 impl Staged {
     /// Whether there is nothing to publish.
-    pub(crate) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         match self {
             Self::Nothing => true,
             Self::Fluss { batches, .. } => batches.is_empty(),
@@ -76,7 +76,7 @@ impl Staged {
     }
 
     /// Forgets what there was to publish.
-    pub(crate) fn clear(&mut self) {
+    pub fn clear(&mut self) {
         match self {
             Self::Nothing => {}
             Self::Fluss { batches, .. } => batches.clear(),
@@ -84,7 +84,7 @@ impl Staged {
         }
     }
 
-    pub(crate) fn batches_mut(&mut self) -> &mut [Sealed] {
+    pub fn batches_mut(&mut self) -> &mut [Sealed] {
         match self {
             Self::Fluss { batches, .. } => batches.as_mut_slice(),
             _ => &mut [],
@@ -93,16 +93,16 @@ impl Staged {
 }
 
 /// What a sink is opened with.
-pub(crate) struct SinkContext<'a> {
+pub struct SinkContext<'a> {
     /// The columns that it will be given.
-    pub(crate) schema: SchemaRef,
+    pub schema: SchemaRef,
     /// Its part of the checkpoint, unless this is the first run.
-    pub(crate) stored: Option<&'a Staged>,
-    pub(crate) checkpoint_dir: &'a Path,
-    pub(crate) parallelism: usize,
+    pub stored: Option<&'a Staged>,
+    pub checkpoint_dir: &'a Path,
+    pub parallelism: usize,
 }
 
 /// The error for a [`Staged`] that another kind of sink wrote.
-pub(super) fn foreign_state() -> Error {
+pub fn foreign_state() -> Error {
     Error::corrupt("the checkpoint is damaged: it is not of this kind of sink")
 }

@@ -7,17 +7,17 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use fluss_core::error::{Error, Result};
 use fluss_core::source::RowKind;
 
-use crate::transform::Changes;
+use crate::delta::Changes;
 
 /// Turns changes into rows for a target that only takes appends.
 #[derive(Debug, Clone)]
-pub(super) struct Appender {
-    pub(super) schema: SchemaRef,
+pub struct Appender {
+    pub schema: SchemaRef,
     with_kind: bool,
 }
 
 impl Appender {
-    pub(super) fn new(input: &SchemaRef, kind_column: Option<&str>) -> Result<Self> {
+    pub fn new(input: &SchemaRef, kind_column: Option<&str>) -> Result<Self> {
         let mut fields = input.fields().to_vec();
         if let Some(name) = kind_column {
             if input.index_of(name).is_ok() {
@@ -30,7 +30,7 @@ impl Appender {
         Ok(Self { schema: Arc::new(Schema::new(fields)), with_kind: kind_column.is_some() })
     }
 
-    pub(super) fn rows(&self, Changes { rows, kinds }: Changes) -> Result<RecordBatch> {
+    pub fn rows(&self, Changes { rows, kinds }: Changes) -> Result<RecordBatch> {
         let mut columns = rows.columns().to_vec();
         if self.with_kind {
             columns.push(kinds);

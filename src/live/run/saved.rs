@@ -7,38 +7,51 @@ use fluss_core::error::{Error, Result};
 use fluss_provider::Checkpoint;
 use serde::{Deserialize, Serialize};
 
+use super::store::{Slot, Store};
 use crate::sink::Staged;
-use crate::store::Store;
+use crate::state::JournalEnd;
 
 /// What a checkpoint holds. Its serialised form must stay readable.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct State {
+pub struct Saved {
     /// For each input, the positions after the last rows that were staged or published.
-    pub(crate) positions: Vec<Checkpoint>,
-    pub(crate) staged: Staged,
-    pub(crate) finished: bool,
+    pub positions: Vec<Checkpoint>,
+    pub staged: Staged,
+    pub finished: bool,
     /// Only a job that passes over bad rows has this. It makes the checkpoint one of format 2.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) bad_rows: Option<BadRows>,
+    pub bad_rows: Option<BadRows>,
+    /// Only a dataflow with operators beyond its branches has this. It makes the format 3.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) operators: Option<Operators>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Operators {
+    pub(crate) journal: JournalEnd,
+    /// The clock at the last step, in milliseconds since 1970.
+    pub(crate) clock: i64,
+    /// For each input: its watermark, and then that of each split of its positions.
+    pub(crate) watermarks: Vec<Vec<i64>>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct BadRows {
-    pub(crate) tally: Tally,
+pub struct BadRows {
+    pub tally: Tally,
     /// What each error sink has staged, by its identity.
-    pub(crate) staged: BTreeMap<String, Staged>,
+    pub staged: BTreeMap<String, Staged>,
 }
 
 /// What the error handlers' limits are checked against. It is stored so that a restart does not
 /// renew the allowance.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-pub(crate) struct Tally {
-    pub(crate) read: u64,
+pub struct Tally {
+    pub read: u64,
     /// The rows that failed in a transform, and those that failed in the sink.
-    pub(crate) bad: [u64; 2],
+    pub bad: [u64; 2],
 }
 
-impl State {
+impl Saved {
     /// What the sink has staged, and then what each error sink has.
     fn all_staged(&mut self) -> Vec<&mut Staged> {
         let mut all = vec![&mut self.staged];
@@ -51,20 +64,22 @@ impl State {
     }
 
     /// Whether there is anything to publish.
-    pub(crate) fn holds_staged(&self) -> bool {
+    pub fn holds_staged(&self) -> bool {
         let mut others = self.bad_rows.iter().flat_map(|bad_rows| bad_rows.staged.values());
         !self.staged.is_empty() || others.any(|staged| !staged.is_empty())
     }
 
     /// Saves the checkpoint in `slot` again without its staged rows, which must be published.
-    pub(crate) fn shed(store: &Store, slot: usize) -> Result<()> {
+    pub fn shed(store: &Store, slot: usize) -> Result<()> {
         let Some(mut state) = Self::load(store, slot)? else { return Ok(()) };
         state.all_staged().into_iter().for_each(Staged::clear);
         state.save(store, slot)
     }
 
-    pub(crate) fn load(store: &Store, slot: usize) -> Result<Option<Self>> {
-        let Some((mut state, records)) = store.load::<Self>(slot)? else { return Ok(None) };
+    pub fn load(store: &Store, slot: usize) -> Result<Option<Self>> {
+        let Some((mut state, records)) = store.load::<Self>(Slot::Sink(slot))? else {
+            return Ok(None);
+        };
         let batches = state.batches_mut();
         if batches.len() != records.len() {
             return Err(Error::corrupt(
@@ -75,12 +90,13 @@ impl State {
         Ok(Some(state))
     }
 
-    pub(crate) fn save(&mut self, store: &Store, slot: usize) -> Result<()> {
+    pub fn save(&mut self, store: &Store, slot: usize) -> Result<()> {
         let records: Vec<_> =
             self.batches_mut().iter().map(|batch| batch.records.clone()).collect();
         // A release that reads only format 1 would lose the error sinks' rows, so it must refuse.
-        let format = if self.bad_rows.is_some() { 2 } else { 1 };
-        store.save(slot, format, &*self, &records)
+        let format =
+            if self.operators.is_some() { 3 } else { 1 + u32::from(self.bad_rows.is_some()) };
+        store.save(Slot::Sink(slot), format, &*self, &records)
     }
 }
 
@@ -95,7 +111,7 @@ mod tests {
         let dir =
             Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/checkpoint/job-v1");
         let store = Store::inspect(&dir, "the job");
-        let mut state = State::load(&store, 0).unwrap().unwrap();
+        let mut state = Saved::load(&store, 0).unwrap().unwrap();
         let split = serde_json::to_value(&state.positions[0].splits()[0]).unwrap();
         assert_eq!((&split["position"]["offset"], &split["end"]), (&120.into(), &"never".into()));
         let [batch] = state.staged.batches_mut() else { panic!("one batch") };
@@ -103,16 +119,16 @@ mod tests {
             (batch.bucket.index, batch.rows, &batch.records[..]),
             (2, 3, "records".as_bytes())
         );
-        let files = State::load(&store, 1).unwrap().unwrap();
+        let files = Saved::load(&store, 1).unwrap().unwrap();
         assert!(matches!(files.staged, Staged::Files { from: 4, to: 6, .. }));
-        assert!(State::load(&store, 2).unwrap().unwrap().finished);
+        assert!(Saved::load(&store, 2).unwrap().unwrap().finished);
     }
 
     #[test]
     fn format_2_stays_readable_and_can_shed_its_rows() {
         let dir =
             Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/checkpoint/job-v2");
-        let mut state = State::load(&Store::inspect(&dir, "the job"), 0).unwrap().unwrap();
+        let mut state = Saved::load(&Store::inspect(&dir, "the job"), 0).unwrap().unwrap();
         let records: Vec<_> = state.batches_mut().iter().map(|b| b.records.clone()).collect();
         assert_eq!(records, ["records", "bad records"]);
         let BadRows { tally, staged } = state.bad_rows.as_ref().unwrap();
@@ -123,8 +139,8 @@ mod tests {
         let copy = tempfile::tempdir().unwrap();
         let store = Store::inspect(copy.path(), "the job");
         state.save(&store, 0).unwrap();
-        State::shed(&store, 0).unwrap();
-        let shed = State::load(&store, 0).unwrap().unwrap();
+        Saved::shed(&store, 0).unwrap();
+        let shed = Saved::load(&store, 0).unwrap().unwrap();
         assert!(state.holds_staged() && !shed.holds_staged());
         assert_eq!(shed.positions, state.positions);
     }

@@ -1,0 +1,131 @@
+//! The scratch store for state that memory cannot hold. It is no stored format: a restart fills a
+//! new one from the journal.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::Path;
+
+use fjall::{Database, Keyspace, KeyspaceCreateOptions};
+use fluss_core::error::{Error, Result};
+use tempfile::TempDir;
+
+/// The store takes keys of up to 64 KiB. A longer key is filed under this much of it and its hash.
+const LONGEST_KEY: usize = 16 << 10;
+
+/// Maps keys to values, within numbered spaces.
+pub(super) struct Disk {
+    entries: Keyspace,
+    _database: Database,
+    dir: TempDir,
+}
+
+fn filed(space: u64, key: &[u8]) -> Vec<u8> {
+    let mut filed = [&space.to_be_bytes(), &key[..key.len().min(LONGEST_KEY)]].concat();
+    for salt in (0..2_u8).filter(|_| key.len() > LONGEST_KEY) {
+        let mut hasher = DefaultHasher::new();
+        (salt, key).hash(&mut hasher);
+        filed.extend(hasher.finish().to_be_bytes());
+    }
+    filed
+}
+
+/// The end of a long key, and the value, from what is stored.
+fn parts(stored: &[u8]) -> Result<(&[u8], &[u8])> {
+    let split = stored
+        .split_first_chunk()
+        .and_then(|(length, rest)| rest.split_at_checked(u32::from_le_bytes(*length) as usize));
+    split.ok_or_else(|| Error::corrupt("the state that was moved to disk is damaged"))
+}
+
+impl Disk {
+    /// A store in a new folder in `parent`, with buffers of about `memory` bytes.
+    pub(super) fn new(parent: &Path, memory: usize) -> Result<Self> {
+        let failed = |e: &dyn std::fmt::Display| {
+            Error::storage(format!("cannot move state to disk in {}: {e}", parent.display()))
+        };
+        std::fs::create_dir_all(parent).map_err(|e| failed(&e))?;
+        let dir = TempDir::with_prefix_in("fluss-state-", parent).map_err(|e| failed(&e))?;
+        let database = Database::builder(dir.path())
+            .cache_size(memory as u64 / 2)
+            .manual_journal_persist(true)
+            .worker_threads(1)
+            .open()
+            .map_err(|e| failed(&e))?;
+        let options = || {
+            let options = KeyspaceCreateOptions::default().manual_journal_persist(true);
+            options.max_memtable_size(memory as u64 / 8)
+        };
+        let entries = database.keyspace("state", options).map_err(|e| failed(&e))?;
+        Ok(Self { entries, _database: database, dir })
+    }
+
+    fn failed(&self, error: fjall::Error) -> Error {
+        let cause = match error {
+            fjall::Error::Io(error) => error.to_string(),
+            other => other.to_string(),
+        };
+        Error::storage(format!("cannot keep state in {}: {cause}", self.dir.path().display()))
+    }
+
+    fn stored(key: &[u8], value: &[&[u8]]) -> Vec<u8> {
+        let rest = key.get(LONGEST_KEY..).unwrap_or_default();
+        let mut stored = [&(rest.len() as u32).to_le_bytes(), rest].concat();
+        value.iter().for_each(|part| stored.extend_from_slice(part));
+        stored
+    }
+
+    pub(super) fn get(&self, space: u64, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        let stored = self.entries.get(filed(space, key)).map_err(|e| self.failed(e))?;
+        stored.map(|stored| Ok(parts(&stored)?.1.to_vec())).transpose()
+    }
+
+    /// Stores the parts of `value` as one.
+    pub(super) fn put(&self, space: u64, key: &[u8], value: &[&[u8]]) -> Result<()> {
+        self.entries.insert(filed(space, key), Self::stored(key, value)).map_err(|e| self.failed(e))
+    }
+
+    pub(super) fn remove(&self, space: u64, key: &[u8]) -> Result<()> {
+        self.entries.remove(filed(space, key)).map_err(|e| self.failed(e))
+    }
+
+    /// Shows `visit` the keys of `space` that are greater than `after`, in order and with their
+    /// values, for as long as it returns true.
+    pub(super) fn scan(
+        &self,
+        space: u64,
+        after: Option<&[u8]>,
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result<bool>,
+    ) -> Result<()> {
+        let start = after.map_or(&[][..], |after| &after[..after.len().min(LONGEST_KEY)]);
+        let range = self.entries.range(filed(space, start)..filed(space + 1, &[]));
+        let mut entries =
+            range.map(|entry| entry.into_inner().map_err(|e| self.failed(e))).peekable();
+        let mut offer = |key: &[u8], value: &[u8]| match after {
+            Some(after) if key <= after => Ok(true),
+            _ => visit(key, value),
+        };
+        while let Some((filed, stored)) = entries.next().transpose()? {
+            let (rest, value) = parts(&stored)?;
+            if rest.is_empty() {
+                if offer(&filed[8..], value)? {
+                    continue;
+                }
+                break;
+            }
+            // Long keys with one beginning are filed by their hashes, and have to be sorted here.
+            let (beginning, mut alike) = (&filed[..8 + LONGEST_KEY], vec![stored.clone()]);
+            while let Some(next) = entries
+                .next_if(|next| next.as_ref().is_ok_and(|(key, _)| key.starts_with(beginning)))
+            {
+                alike.push(next?.1);
+            }
+            let mut alike = alike.iter().map(|stored| parts(stored)).collect::<Result<Vec<_>>>()?;
+            alike.sort_unstable();
+            for (rest, value) in alike {
+                if !offer(&[&beginning[8..], rest].concat(), value)? {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+}
