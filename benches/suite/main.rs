@@ -18,6 +18,10 @@ mod lake;
 mod live;
 mod measure;
 mod memory;
+mod nexmark;
+#[allow(clippy::unwrap_used)] // The tests share this file.
+#[path = "../../tests/it/support/nexmark.rs"]
+mod nexmark_data;
 mod peers;
 #[allow(dead_code)] // The tests share this file too.
 #[path = "../../tests/it/support/proxy.rs"]
@@ -29,6 +33,8 @@ mod scale;
 mod scan;
 mod stream;
 mod tpch;
+#[path = "../../tests/it/support/tpch.rs"]
+mod tpch_text;
 mod write;
 mod writers;
 
@@ -42,9 +48,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-const SUITES: [&str; 12] = [
-    "scan", "keys", "write", "tpch", "live", "lake", "scale", "stream", "clients", "memory",
-    "ballista", "pulsar",
+const SUITES: [&str; 13] = [
+    "scan", "keys", "write", "tpch", "live", "lake", "scale", "stream", "nexmark", "clients",
+    "memory", "ballista", "pulsar",
 ];
 
 const MEASUREMENTS: &str = "Names for --only:
@@ -56,6 +62,7 @@ const MEASUREMENTS: &str = "Names for --only:
   lake      log, pk, cached, flink, memory; each with paimon, iceberg or both
   scale     tenfold, buckets, partitions, batches, delay
   stream    copy, delay
+  nexmark   discard, fluss, flink, delay, restart
   clients   python, flight, crowd
   memory    wide, sort, join, aggregate, flight
   ballista  times, bytes";
@@ -72,8 +79,8 @@ struct Bench {
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
     runs: u16,
 
-    /// The TPC-H queries to run, such as 1,6 [default: all]
-    #[arg(long, value_delimiter = ',', value_parser = clap::value_parser!(i32).range(1..=22))]
+    /// The TPC-H or Nexmark queries to run, such as 1,6 [default: all]
+    #[arg(long, value_delimiter = ',', value_parser = clap::value_parser!(i32).range(0..=22))]
     queries: Vec<i32>,
 
     /// The measurements to take within each suite [default: all]
@@ -116,6 +123,7 @@ impl Bench {
             "lake" => Box::pin(lake::run(self)).await,
             "scale" => Box::pin(scale::run(self)).await,
             "stream" => Box::pin(stream::run(self)).await,
+            "nexmark" => Box::pin(nexmark::run(self)).await,
             "clients" => Box::pin(clients::run(self)).await,
             "memory" => Box::pin(memory::run(self)).await,
             "ballista" => Box::pin(ballista::run(self)).await,

@@ -174,7 +174,17 @@ pub fn java_scan(bench: &Bench, servers: &str, name: &str, rows: u64) -> Result<
 
 /// Starts streaming statements in an embedded Flink.
 pub fn flink(servers: &str, parallelism: usize, sql: &str) -> Result<Process> {
+    flink_with_heap(servers, parallelism, "2g", sql)
+}
+
+pub fn flink_with_heap(
+    servers: &str,
+    parallelism: usize,
+    heap: &str,
+    sql: &str,
+) -> Result<Process> {
     let mut command = Command::new("bash");
+    command.env("FLINKRUN_HEAP", heap);
     command.arg(file("flink/run")).args([servers, "streaming", &parallelism.to_string()]);
     let mut process = Process(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?);
     writeln!(process.0.stdin.take().ok_or("Flink has no input")?, "{sql}")?;

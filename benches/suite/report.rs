@@ -40,6 +40,11 @@ pub fn sizes(what: &str, ours: &Result<f64>, name: &str, peer: &Result<f64>) {
     row(what, ours, name, peer, show_size, multiple);
 }
 
+/// A row with one time in seconds, and no peer.
+pub fn time(what: &str, ours: &Result<f64>) {
+    println!("| {what} | {} | | |", cell(what, ours, show_time));
+}
+
 /// A row with one size in bytes, and no peer.
 pub fn size(what: &str, ours: &Result<f64>) {
     println!("| {what} | {} | | |", cell(what, ours, show_size));

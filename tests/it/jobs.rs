@@ -3,7 +3,9 @@
 mod bad_rows;
 mod expiry;
 mod lake;
+mod materialized;
 mod merging;
+mod scripts;
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
@@ -25,6 +27,8 @@ use crate::support::{Db, eventually, files_below, fluss_sql, lines, sorted};
 struct Job {
     dir: TempDir,
     bootstrap: String,
+    /// The subcommand and its first arguments.
+    command: Vec<String>,
 }
 
 /// A process of a job. Dropping it is `kill -9`.
@@ -36,9 +40,14 @@ struct Run {
 impl Job {
     /// In `text`, `FLUSS` stands for the options that name the cluster and the database.
     fn new(db: &Db, text: &str) -> Self {
-        let job = Self { dir: tempfile::tempdir().unwrap(), bootstrap: db.bootstrap() };
+        let job = Self::of(db, &["job", "job.conf"]);
         job.rewrite(db, text);
         job
+    }
+
+    fn of(db: &Db, command: &[&str]) -> Self {
+        let command = command.iter().map(|word| (*word).to_owned()).collect();
+        Self { dir: tempfile::tempdir().unwrap(), bootstrap: db.bootstrap(), command }
     }
 
     fn rewrite(&self, db: &Db, text: &str) {
@@ -60,7 +69,8 @@ impl Job {
         let log = |name: &str| File::create(logs.path().join(name)).unwrap();
         let mut command = fluss_sql();
         command
-            .args(["job", "job.conf", "--bootstrap-servers", self.bootstrap.as_str()])
+            .args(&self.command)
+            .args(["--bootstrap-servers", self.bootstrap.as_str()])
             .args(args);
         let child = command
             .current_dir(self.dir.path())

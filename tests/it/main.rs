@@ -12,6 +12,7 @@ mod flight;
 mod jobs;
 mod lake;
 mod leases;
+mod live;
 mod log_tables;
 mod manual;
 mod offsets;

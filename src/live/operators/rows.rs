@@ -10,6 +10,8 @@ use datafusion::logical_expr;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::unnest::{ListUnnest, UnnestExec};
 use fluss_core::error::Result;
+use futures::StreamExt;
+use futures::executor::block_on;
 
 use super::context::{Context, Operator};
 use crate::calc::Calc;
@@ -85,7 +87,9 @@ impl Operator for Unnest {
         let (count, mut columns) = (delta.len(), delta.rows.columns().to_vec());
         columns.push(Arc::new(Int64Array::from(delta.weights)));
         let exec = self.exec(batch(&self.weighted[0], columns, count)?)?;
-        for rows in futures::executor::block_on_stream(exec.execute(0, Arc::clone(&self.task))?) {
+        let mut batches = exec.execute(0, Arc::clone(&self.task))?;
+        // It waits for nothing, but would yield to a Tokio scheduler that is not running it.
+        while let Some(rows) = block_on(tokio::task::unconstrained(batches.next())) {
             if let Some((weights, columns)) = rows?.columns().split_last() {
                 cx.emit_columns(&self.schema, columns.to_vec(), weights_of(weights))?;
             }

@@ -149,7 +149,15 @@ impl Sink for TableSink {
         for &column in &self.added {
             arrays.push(new_null_array(table.schema.field(column).data_type(), rows));
         }
-        self.writer.write(&arrays, deletes.as_ref()).await?;
+        let has_null_key = || self.key.iter().any(|&key| arrays[key].logical_null_count() > 0);
+        self.writer.write(&arrays, deletes.as_ref()).await.map_err(|error| {
+            match has_null_key() {
+                true => error.with_advice(
+                    "A Fluss key cannot hold NULL: filter such rows out, or use coalesce().",
+                ),
+                false => error,
+            }
+        })?;
         if let Some(column) = table.definition.auto_increment.first()
             && deletes.is_some_and(|deletes| deletes.true_count() > 0)
             && !std::mem::replace(&mut self.has_warned, true)

@@ -120,7 +120,7 @@ fn checkpoint_costs_what_changed() {
     let dir = tempfile::tempdir().unwrap();
     let mut state = open(dir.path(), None).unwrap();
     let length = || std::fs::metadata(dir.path().join("s.state-0")).unwrap().len();
-    (1..5000).for_each(|item| drop(state.add(BAGS, b"key", &bytes(item), 1).unwrap()));
+    (1..5000).for_each(|item| _ = state.add(BAGS, b"key", &bytes(item), 1).unwrap());
     save(&mut state);
     let before = length();
     state.add(BAGS, b"key", b"one more", 1).unwrap();

@@ -1,5 +1,7 @@
 //! What the tests share: one cluster, a database for each test, and queries with a deadline.
 
+pub mod nexmark;
+pub mod tpch;
 // The benchmarks use the parts of these that no test does.
 #[allow(dead_code)]
 pub mod peer;
