@@ -92,3 +92,14 @@ def test_a_closed_connection_refuses_statements(db: dff.Connection) -> None:
     db.close()
     with pytest.raises(dff.InvalidInputError, match="closed"):
         db.sql("SELECT 1")
+
+
+def test_streaming_mode_keeps_an_aggregate_current(db: dff.Connection) -> None:
+    db.sql("CREATE TABLE t AS SELECT 5 AS n")
+    db.sql("SET 'execution.runtime-mode' = 'streaming'")
+    with db.sql("SELECT sum(n) AS total FROM t HAVING count(*) > 0") as result:
+        changes = (row for batch in result for row in batch.to_arrow().to_pylist())
+        assert next(changes) == {"total": 5, "__row_kind": "+I"}
+        db.sql("INSERT INTO t VALUES (2)")
+        assert next(changes) == {"total": 5, "__row_kind": "-U"}
+        assert next(changes) == {"total": 7, "__row_kind": "+U"}

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use fluss_client::format::TableName;
 use fluss_core::error::{Error, Result};
 use fluss_core::runtime;
+use fluss_sql::FlussSession;
 
 use crate::args::Global;
 use crate::console::Flow;
@@ -90,10 +91,22 @@ const LAKE_TOUR: [(&str, &str); 3] = [
     ),
 ];
 
+const BASKETS: &str = "CREATE TABLE shop.baskets \
+     (basket_id BIGINT, city STRING, items BIGINT, PRIMARY KEY (basket_id) NOT ENFORCED)";
+const SHOPPING: &str = "INSERT INTO shop.baskets SELECT CAST(random() * 500 AS BIGINT), \
+     (['Lagos', 'Lima', 'Oslo', 'Pune', 'Quito'])[1 + CAST(random() * 5 AS INT)], \
+     CAST(random() * 9 AS BIGINT) FROM generate_series(1, 20)";
+const DASHBOARD: &str = "SET 'execution.runtime-mode' = 'streaming';
+SELECT city, count(*) AS baskets, sum(items) AS items FROM shop.baskets GROUP BY city ORDER BY items DESC;";
+
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
     place: Place,
+
+    /// In place of the tour, keep a query current on a table that is being written, until Ctrl-C
+    #[arg(long)]
+    dashboard: bool,
 }
 
 pub(crate) async fn run(args: &Args, shell_args: &shell::Args, global: &Global) -> Flow {
@@ -113,7 +126,10 @@ pub(crate) async fn run(args: &Args, shell_args: &shell::Args, global: &Global) 
     }
 
     let mut shell = Shell::new(shell_args, global, options)?;
-    let outcome = show(&mut shell, shell_args, args.place.lake.is_some()).await;
+    let outcome = match args.dashboard {
+        true => dashboard(&mut shell).await,
+        false => show(&mut shell, shell_args, args.place.lake.is_some()).await,
+    };
     shell.connection().close().await;
     if let Some(farewell) = farewell {
         console::note(format_args!("\n{farewell}"));
@@ -131,10 +147,35 @@ async fn show(shell: &mut Shell, shell_args: &shell::Args, has_lake: bool) -> Fl
         shell.run_text(sql).await?;
     }
     if stdin().is_terminal() && stdout().is_terminal() {
-        shell.note("\n-- Try: SELECT * FROM fluss_scan('shop.orders', stop => 'never');\n");
+        shell.note("\n-- Try: SELECT * FROM fluss_scan('shop.orders', stop => 'never');");
+        shell.note("-- For a query that stays current, run the demo with --dashboard.\n");
         shell.interact(shell_args).await?;
     }
     Ok(())
+}
+
+/// It writes to a table of its own, which it drops at the end.
+async fn dashboard(shell: &mut Shell) -> Flow {
+    let own =
+        |sql: &str| sql.replace("shop.baskets", &format!("shop.baskets_{}", std::process::id()));
+    let (shoppers, query) =
+        (FlussSession::builder(shell.connection().clone()).build()?, own(DASHBOARD));
+    let run = async |sql: &str| shoppers.sql(&own(sql)).await?.row_count().await;
+    run("CREATE DATABASE IF NOT EXISTS shop").await?;
+    run(BASKETS).await?;
+    let shop = async {
+        loop {
+            run(SHOPPING).await?;
+            runtime::sleep(Duration::from_millis(100)).await;
+        }
+    };
+    shell.note(format!("\n-- Baskets change ten times a second, and the answer follows.\n{query}"));
+    let outcome = tokio::select! {
+        outcome = shell.run_text(&query) => outcome,
+        failure = shop => failure,
+    };
+    let dropped = run("DROP TABLE shop.baskets").await;
+    outcome.and(dropped.map(drop).map_err(Into::into))
 }
 
 /// Creates and fills the sample tables that are missing. An existing table is left alone, because

@@ -265,3 +265,21 @@ impl<'a> Script<'a> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+
+    #[test]
+    fn record_stays_readable() {
+        let dir =
+            Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/checkpoint/job-v3");
+        let (Record { started, done, begun }, _) =
+            Store::inspect(&dir, IDENTITY).load(Slot::Script).unwrap().unwrap();
+        assert_eq!(started, 1_767_225_600_000);
+        assert_eq!(done, ["DROP TABLE IF EXISTS t"]);
+        assert_eq!(begun.unwrap(), "CREATE TABLE t (a INT)");
+    }
+}

@@ -6,6 +6,7 @@ use arrow::array::{RecordBatch, StringArray};
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, WriteOp};
+use fluss_client::meta::TableInfo;
 use fluss_client::read::Shape;
 use fluss_core::error::{Error, Result};
 use fluss_live::{Insert, LiveExec, Planner, Scope, Settings, change_schema, has_stream};
@@ -75,6 +76,47 @@ pub(crate) async fn run_inserts(
     )
 }
 
+/// In batch mode an `INSERT` takes a stream's changes as plain rows. This refuses one that would copy its
+/// own output without end, and warns of others that may not do what they seem to.
+fn check_plain_insert(plan: &LogicalPlan) -> Result<()> {
+    let LogicalPlan::Dml(dml) = plan else { return Ok(()) };
+    let target = source_as_provider(&dml.target).ok();
+    let Some(target) =
+        target.as_ref().and_then(|it| it.downcast_ref::<FlussTable>()).filter(|_| is_insert(plan))
+    else {
+        return Ok(());
+    };
+    let target = target.source().first_table();
+    let streams = |test: &dyn Fn(&TableInfo) -> bool| {
+        contains(&dml.input, |node| {
+            let LogicalPlan::TableScan(scan) = node else { return false };
+            let is_read = |it: &FlussTable| it.source().tables().iter().any(|table| test(table));
+            has_stream(node)
+                && source_as_provider(&scan.source)
+                    .is_ok_and(|table| table.downcast_ref().is_some_and(is_read))
+        })
+    };
+    let may_drop_rows = contains(&dml.input, |node| {
+        matches!(node, LogicalPlan::Filter(_) | LogicalPlan::Join(_) | LogicalPlan::Limit(_))
+    });
+    if streams(&|table| table.id == target.id && table.name == target.name) {
+        let fault = format!("the INSERT into {} reads its own output", target.name);
+        if !may_drop_rows && !target.has_primary_key() {
+            return Err(Error::invalid(format!(
+                "{fault}, and would feed on it for ever. Write to another table, or give the read a stop."
+            )));
+        }
+        log::warn!("{fault}, and may feed on it for ever");
+    } else if target.has_primary_key() && !may_drop_rows && streams(&TableInfo::has_primary_key) {
+        log::warn!(
+            "in batch mode, the INSERT into {} upserts a stream's -U and -D rows too. To apply them, \
+             SET 'execution.runtime-mode' = 'streaming' and read the table by its name.",
+            target.name
+        );
+    }
+    Ok(())
+}
+
 /// Starts `plan` as a dataflow, if it is to be one as a whole.
 pub(crate) async fn run(
     state: &SessionState,
@@ -93,7 +135,7 @@ pub(crate) async fn run(
         LogicalPlan::Explain(it) if is_live(&it.plan) => {
             Insert::plan(planner(state, settings, &it.plan, false), &it.plan).await?.description()
         }
-        _ if !settings.is_streaming => return Ok(None),
+        _ if !settings.is_streaming => return check_plain_insert(plan).map(|()| None),
         _ if gives_changes(plan) => {
             let dataflow = query(plan).await?;
             let schema = change_schema(dataflow.schema.fields());

@@ -94,3 +94,25 @@ impl Materialized {
             .await
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn format_1_stays_readable_and_a_later_one_is_refused() {
+        let mut stored: BTreeMap<_, _> =
+            serde_json::from_str(include_str!("../../tests/fixtures/materialized-v1.json"))
+                .unwrap();
+        let Materialized { query, database, zone, ttl, freshness, refreshed_at } =
+            Materialized::of(&stored).unwrap().unwrap();
+        assert_eq!(
+            [query, database, zone.unwrap()],
+            ["SELECT count(*) AS n FROM orders", "shop", "Asia/Shanghai"]
+        );
+        assert_eq!([ttl.unwrap().as_secs(), freshness.as_secs()], [3600, 10]);
+        assert_eq!(refreshed_at, Some(1_767_225_600_000));
+        stored.insert(format!("{PREFIX}version"), "2".to_owned());
+        assert!(Materialized::of(&stored).unwrap_err().to_string().contains("later release"));
+    }
+}

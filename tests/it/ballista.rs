@@ -377,6 +377,9 @@ async fn only_bounded_scans_need_the_scheduler() {
         db.table("events")
     );
     assert_eq!(take(&mut remote.start(&follow).await, 1).await, ["note 5"]);
+    remote.run("SET 'execution.runtime-mode' = 'streaming'").await;
+    let live = "SELECT note, count(*) FROM events WHERE id = 5 GROUP BY note";
+    assert_eq!(take(&mut remote.start(live).await, 1).await, ["note 5|1|+I"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -329,4 +329,11 @@ fn demo_and_local_cluster_keep_the_users_data() {
                SELECT count(*) AS n FROM shop.orders_copy";
     let kept = ok(on(address.trim(), "csv").args(["-c", sql]));
     assert_eq!(kept, "order_id\n1\n2\n4\n5\n6\nn\n1000\nn\n0\n");
+
+    let mut dashboard = Running::start(on(address.trim(), "csv").args(["demo", "--dashboard"]));
+    let lines = dashboard.lines();
+    while !lines.recv_timeout(Duration::from_secs(120)).unwrap().contains("+U") {}
+    assert_eq!(dashboard.interrupt(), Some(130));
+    let tables = ok(on(address.trim(), "csv").args(["-c", "SHOW TABLES FROM shop"]));
+    assert!(tables.contains("orders") && !tables.contains("baskets"), "{tables}");
 }

@@ -154,6 +154,22 @@ async fn write_sent_as_a_query_runs_once_however_often_it_is_fetched() {
 }
 
 #[tokio::test]
+async fn session_in_streaming_mode_gives_the_changes_of_an_aggregate() {
+    let db = Db::new().await;
+    db.run("CREATE TABLE t AS SELECT 1 AS id").await;
+    let server = Server::start(&db, &[]);
+    let mut client = server.client().await;
+    client.execute("SET 'execution.runtime-mode' = 'streaming'".to_owned(), None).await.unwrap();
+    let sql = format!("SELECT id, count(*) FROM {}.t GROUP BY id", db.name);
+    let info = client.execute(sql, None).await.unwrap();
+    let mut rows = open(&mut client, &info).await.unwrap();
+    let mut next = async || lines(&[within("changes", rows.try_next()).await.unwrap().unwrap()]);
+    assert_eq!(next().await, ["1|1|+I"]);
+    db.run("INSERT INTO t VALUES (1)").await;
+    assert_eq!(next().await, ["1|1|-U", "1|2|+U"]);
+}
+
+#[tokio::test]
 async fn prepared_statements_take_parameters_and_metadata_names_the_key() {
     let db = Db::new().await;
     let table = format!("{}.users", db.name);

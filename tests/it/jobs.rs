@@ -2,6 +2,7 @@
 
 mod bad_rows;
 mod expiry;
+mod flink;
 mod lake;
 mod materialized;
 mod merging;

@@ -90,6 +90,15 @@ async fn while_running(live: &Db, sql: &str, check: impl Future<Output = ()>) {
 }
 
 #[tokio::test]
+async fn insert_of_its_own_stream_is_refused_in_batch_mode_too() {
+    let db = Db::new().await;
+    db.run("CREATE TABLE t AS SELECT 1 AS id").await;
+    db.refuses("INSERT INTO t SELECT id FROM fluss_scan('t', stop => 'never')", "own output").await;
+    db.run("INSERT INTO t SELECT id + 1 FROM fluss_scan('t', stop => 'never') LIMIT 2").await;
+    db.check("SELECT id FROM t", &["1", "2", "3"]).await;
+}
+
+#[tokio::test]
 async fn query_gives_its_rows_and_then_their_changes_with_their_kinds() {
     let db = Db::new().await;
     db.run(&format!("CREATE TABLE t {KEYED}; INSERT INTO t VALUES (1, 'a', 5)")).await;

@@ -46,7 +46,7 @@ async fn tutorial_prints_what_its_page_shows() {
     for block in page.split("```").skip(1).step_by(2) {
         let (language, text) = block.split_once('\n').unwrap();
         match language {
-            "sh" if text.contains("stop => 'never'") => {
+            "sh" if text.contains("stop => 'never'") || text.contains("'streaming'") => {
                 let mut command = typed(language, text, dir.path(), &servers);
                 let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
                 let lines = BufReader::new(child.stdout.take().unwrap()).lines();

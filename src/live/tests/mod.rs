@@ -3,6 +3,7 @@
 
 mod queries;
 mod run;
+mod stored;
 mod tables;
 
 use rand::prelude::*;

@@ -1,6 +1,7 @@
 //! A dataflow that is stepped by hand, and the rows that its changes add up to.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -11,7 +12,7 @@ use rand::prelude::*;
 use tempfile::TempDir;
 
 use super::tables::{World, lines, live_context};
-use crate::run::Steps;
+use crate::run::{Saved, Slot, Steps, Store};
 use crate::time::Times;
 use crate::{Changes, Dataflow, Planner, Scope, Settings};
 
@@ -85,6 +86,18 @@ impl Run {
             )
             .unwrap(),
         );
+    }
+
+    /// Replaces the state by that of a job's checkpoint in `dir`.
+    pub(super) async fn restore_from(&mut self, dir: &Path, slot: usize) {
+        let again = plan(&self.sql, self.memory).await.unwrap();
+        let store = Store::inspect(dir, &again.description);
+        let operators = Saved::load(&store, slot).unwrap().unwrap().operators.unwrap();
+        let watermarks = operators.watermarks.iter().map(|input| input[0]).collect();
+        let (times, stem) =
+            (Times { watermarks, clock: operators.clock }, store.path(Slot::Sink(slot)));
+        let journal = Some((stem.as_path(), Some(operators.journal)));
+        self.steps = Some(Steps::new(again.graph.unwrap(), again.schema, times, journal).unwrap());
     }
 
     /// Takes each table's changes in two batches, and moves the watermark.

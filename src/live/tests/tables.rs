@@ -24,7 +24,7 @@ use rand::prelude::*;
 use crate::tables::{Declared, Strategy};
 use crate::windows::{Grid, Windows, windowed};
 
-const NAMES: [&str; 3] = ["keyed", "wal", "log"];
+pub(super) const NAMES: [&str; 3] = ["keyed", "wal", "log"];
 /// The most by which a row's time lies before that of an earlier row.
 const DISORDER: i64 = 3000;
 

@@ -26,7 +26,7 @@ async fn tables_catch_up_once_and_are_then_kept_current() {
     );
     db.run(&format!(
         "{ORDERS}; CREATE MATERIALIZED TABLE totals WITH ('bucket.num' = '2') FRESHNESS = INTERVAL '10' SECOND AS {totals};
-         CREATE MATERIALIZED TABLE best AS SELECT max(total) AS top FROM totals"
+         CREATE MATERIALIZED TABLE best AS SELECT max(total) AS most FROM totals"
     ))
     .await;
     let definition = db.rows("SHOW CREATE MATERIALIZED TABLE totals").await.concat();
@@ -50,7 +50,7 @@ async fn tables_catch_up_once_and_are_then_kept_current() {
         job.succeeds(&["--once"]).await;
         assert_eq!(db.rows("SELECT * FROM totals").await, db.rows(totals).await);
         assert_eq!(
-            db.rows("SELECT top FROM best").await,
+            db.rows("SELECT most FROM best").await,
             db.rows("SELECT max(total) FROM totals").await
         );
     }

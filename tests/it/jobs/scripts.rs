@@ -167,10 +167,11 @@ async fn topic_with_a_watermark_is_aggregated_in_windows_across_a_kill() {
     send(&[1, 2, 11]);
     let job = script(&db, &format!(
         "CREATE TEMPORARY TABLE topic (millis BIGINT, ts AS to_timestamp_millis(millis), WATERMARK FOR ts AS ts)
-         WITH ('connector' = 'pulsar', 'service-url' = '{}', 'topics' = 'windowed', 'format' = 'json');
+         WITH ('connector' = 'pulsar', 'service-url' = '{}', 'token' = '{}', 'topics' = 'windowed', 'format' = 'json');
          CREATE TABLE n (n BIGINT);
          INSERT INTO n SELECT count(*) FROM topic GROUP BY TUMBLE(ts, INTERVAL '10' SECOND)",
-        broker().url
+        broker().url,
+        broker().token
     ));
     let run = job.start(&[]).await;
     until_equal(&db, "n", "SELECT 2").await;

@@ -35,7 +35,7 @@ async fn backfill_loses_no_row_of_a_slow_bucket_or_of_a_snapshot() {
         for part in 0..6 {
             let rows = format!("generate_series({}, {})", part * 5000, part * 5000 + 4999);
             db.run(&format!(
-                "INSERT INTO e SELECT value, to_timestamp_millis(value * 100) FROM {rows}"
+                "INSERT INTO e SELECT value + 2, to_timestamp_millis(value * 100) FROM {rows}"
             ))
             .await;
         }

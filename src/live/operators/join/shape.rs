@@ -102,7 +102,7 @@ impl Shape {
         rows: &[(i64, bool)],
     ) -> Result<Delta> {
         match self.lone[side] {
-            Lone::Padded => {
+            Lone::Padded | Lone::Nothing => {
                 let (fields, own) = (self.both.fields(), columns.len());
                 let others = if side == 0 { &fields[own..] } else { &fields[..fields.len() - own] };
                 let nulls =
