@@ -240,7 +240,7 @@ impl DisplayAs for LiveExec {
 
 impl ExecutionPlan for LiveExec {
     fn name(&self) -> &str {
-        "LiveExec"
+        fluss_provider::LIVE_EXEC
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {

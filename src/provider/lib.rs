@@ -23,7 +23,7 @@ pub use self::catalog::{
     CATALOG, Dress, FlussCatalog, FlussTableFactory, install, install_fluss, is_stream,
     source_behind, with_calls, with_dress,
 };
-pub use self::rules::{WriteTarget, install_planner, meaning};
+pub use self::rules::{LIVE_EXEC, WriteTarget, install_planner, meaning};
 pub use self::table::{
     ChangeStream, Checkpoint, Demand, FlussTable, FlussTableBuilder, as_fluss, narrowing,
     over as table_over,

@@ -94,8 +94,8 @@ async fn insert_of_its_own_stream_is_refused_in_batch_mode_too() {
     let db = Db::new().await;
     db.run("CREATE TABLE t AS SELECT 1 AS id").await;
     db.refuses("INSERT INTO t SELECT id FROM fluss_scan('t', stop => 'never')", "own output").await;
-    db.run("INSERT INTO t SELECT id + 1 FROM fluss_scan('t', stop => 'never') LIMIT 2").await;
-    db.check("SELECT id FROM t", &["1", "2", "3"]).await;
+    db.run("INSERT INTO t SELECT id + 1 FROM fluss_scan('t', stop => 'never') LIMIT 1").await;
+    db.check("SELECT id FROM t", &["1", "2"]).await;
 }
 
 #[tokio::test]

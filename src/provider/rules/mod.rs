@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use datafusion::prelude::SessionContext;
 
+pub use self::streams::LIVE_EXEC;
 pub use self::target::WriteTarget;
 
 /// Teaches `ctx` what a table provider alone cannot do. [`install`](crate::install) includes this.

@@ -13,6 +13,9 @@ use fluss_core::error::Error;
 
 use crate::exec::ScanExec;
 
+/// The name of the node with which a session replaces the scan of a stream.
+pub const LIVE_EXEC: &str = "LiveExec";
+
 #[derive(Debug)]
 pub(super) struct PromptStreams;
 
@@ -30,7 +33,9 @@ impl PhysicalOptimizerRule for PromptStreams {
         plan: Arc<dyn ExecutionPlan>,
         _: &ConfigOptions,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        if !plan.exists(|node| Ok(node.is::<ScanExec>() && node.boundedness().is_unbounded()))? {
+        let is_ours =
+            |node: &Arc<dyn ExecutionPlan>| node.is::<ScanExec>() || node.name() == LIVE_EXEC;
+        if !plan.exists(|node| Ok(is_ours(node) && node.boundedness().is_unbounded()))? {
             return Ok(plan);
         }
         plan.transform_up(|plan| {

@@ -67,14 +67,15 @@ async fn example_scripts_give_the_same_tables_on_flink() {
     compare(
         "dashboard.sql",
         [
-            "INSERT INTO orders SELECT value, 'c' || value % 7, value * 1.25, 's' || value % 3 FROM generate_series(1, 200)",
+            "INSERT INTO orders SELECT value, 'c' || (value % 7), value * 1.25, 's' || (value % 3) FROM generate_series(1, 200)",
             "DELETE FROM orders WHERE customer = 'c4' OR status = 's0'; UPDATE orders SET status = 'sent', amount = 1 WHERE order_id > 180",
         ],
         &[
             ("totals", "SELECT status, count(*), count(DISTINCT customer), sum(amount) FROM orders GROUP BY status"),
             (
                 "best_customers",
-                "SELECT row_number() OVER (ORDER BY sum(amount) DESC, customer), customer, sum(amount) FROM orders GROUP BY customer ORDER BY 1 LIMIT 3",
+                "SELECT row_number() OVER (ORDER BY spent DESC, customer) AS place, customer, spent
+                 FROM (SELECT customer, sum(amount) AS spent FROM orders GROUP BY customer) ORDER BY place LIMIT 3",
             ),
         ],
     )
@@ -82,7 +83,7 @@ async fn example_scripts_give_the_same_tables_on_flink() {
     let visits = |seconds: &str| {
         format!(
             "INSERT INTO visits (customer, page, visited_at)
-             SELECT 'c' || value % 11, '/' || value % 4, to_timestamp_seconds(value) FROM generate_series({seconds})"
+             SELECT 'c' || (value % 11), '/' || (value % 4), to_timestamp_seconds(value) FROM generate_series({seconds})"
         )
     };
     compare(
