@@ -1,6 +1,7 @@
 //! The scratch store for state that memory cannot hold. It is no stored format: a restart fills a
 //! new one from the journal.
 
+use std::cell::Cell;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 
@@ -11,9 +12,14 @@ use tempfile::TempDir;
 /// The store takes keys of up to 64 KiB. A longer key is filed under this much of it and its hash.
 const LONGEST_KEY: usize = 16 << 10;
 
+/// What an entry takes in the buffer of writes, beside its key and its value.
+const ENTRY_BYTES: usize = 100;
+
 /// Maps keys to values, within numbered spaces.
 pub(super) struct Disk {
     entries: Keyspace,
+    /// The size at which the buffer of writes is flushed, and how full it is.
+    buffer: (usize, Cell<usize>),
     _database: Database,
     dir: TempDir,
 }
@@ -52,10 +58,10 @@ impl Disk {
             .map_err(|e| failed(&e))?;
         let options = || {
             let options = KeyspaceCreateOptions::default().manual_journal_persist(true);
-            options.max_memtable_size(memory as u64 / 8)
+            options.max_memtable_size(u64::MAX)
         };
         let entries = database.keyspace("state", options).map_err(|e| failed(&e))?;
-        Ok(Self { entries, _database: database, dir })
+        Ok(Self { entries, buffer: (memory / 8, Cell::new(0)), _database: database, dir })
     }
 
     fn failed(&self, error: fjall::Error) -> Error {
@@ -64,6 +70,18 @@ impl Disk {
             other => other.to_string(),
         };
         Error::storage(format!("cannot keep state in {}: {cause}", self.dir.path().display()))
+    }
+
+    /// The store would leave the start of a new buffer to its worker, and fill the old one without
+    /// limit while that is busy. Buffers that wait to be flushed do hold writes back.
+    fn make_room(&self, bytes: usize) -> Result<()> {
+        let (limit, filled) = &self.buffer;
+        filled.set(filled.get() + bytes + ENTRY_BYTES);
+        if filled.get() > *limit {
+            filled.set(0);
+            self.entries.rotate_memtable().map_err(|e| self.failed(e))?;
+        }
+        Ok(())
     }
 
     fn stored(key: &[u8], value: &[&[u8]]) -> Vec<u8> {
@@ -80,10 +98,13 @@ impl Disk {
 
     /// Stores the parts of `value` as one.
     pub(super) fn put(&self, space: u64, key: &[u8], value: &[&[u8]]) -> Result<()> {
-        self.entries.insert(filed(space, key), Self::stored(key, value)).map_err(|e| self.failed(e))
+        let (filed, stored) = (filed(space, key), Self::stored(key, value));
+        self.make_room(filed.len() + stored.len())?;
+        self.entries.insert(filed, stored).map_err(|e| self.failed(e))
     }
 
     pub(super) fn remove(&self, space: u64, key: &[u8]) -> Result<()> {
+        self.make_room(key.len())?;
         self.entries.remove(filed(space, key)).map_err(|e| self.failed(e))
     }
 

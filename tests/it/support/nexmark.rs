@@ -61,6 +61,13 @@ pub fn query(number: usize, is_flink: bool) -> (String, &'static str) {
     let (day, all) = ("CAST(ts AS DATE)", "auction, bidder, price, ts, extra");
     let hopping = "SELECT auction, count(*) AS n, window_start, window_end FROM TABLE(HOP(TABLE bid, DESCRIPTOR(ts), INTERVAL '2' SECOND, INTERVAL '10' SECOND)) GROUP BY auction, window_start, window_end";
     let distinct = counts(&["*", "DISTINCT bidder", "DISTINCT auction"]);
+    // By default Flink's lookups wait so long for each other that it seems to be idle.
+    let cache = match is_flink {
+        true => {
+            "/*+ OPTIONS('lookup.cache' = 'PARTIAL', 'lookup.partial-cache.max-rows' = '20000', 'client.lookup.batch-timeout' = '1ms') */"
+        }
+        false => "",
+    };
     match number {
         0 => (format!("SELECT {all} FROM bid"), ""),
         1 => ("SELECT auction, bidder, CAST(0.908 AS DECIMAL(4, 3)) * price AS price, ts, extra FROM bid".to_owned(), ""),
@@ -75,7 +82,7 @@ pub fn query(number: usize, is_flink: bool) -> (String, &'static str) {
         10 => (format!("SELECT {all}, {day} AS dt, CAST(EXTRACT(MINUTE FROM ts) AS INT) AS m FROM bid"), ""),
         11 => ("SELECT bidder, count(*) AS n, SESSION_START(ts, INTERVAL '10' SECOND) AS starts, SESSION_END(ts, INTERVAL '10' SECOND) AS ends FROM bid GROUP BY bidder, SESSION(ts, INTERVAL '10' SECOND)".to_owned(), ""),
         12 => (format!("WITH timed AS (SELECT bidder, PROCTIME() AS pt FROM bid) SELECT bidder, count(*) AS n, window_start AS starts FROM {} GROUP BY bidder, window_start, window_end", windows("timed", "pt")), ""),
-        13 => ("SELECT b.auction, b.bidder, b.price, b.ts, s.v FROM (SELECT *, auction % 10000 AS k, PROCTIME() AS pt FROM bid) b JOIN side FOR SYSTEM_TIME AS OF b.pt AS s ON b.k = s.k".to_owned(), ""),
+        13 => (format!("SELECT b.auction, b.bidder, b.price, b.ts, s.v FROM (SELECT *, auction % 10000 AS k, PROCTIME() AS pt FROM bid) b JOIN side {cache} FOR SYSTEM_TIME AS OF b.pt AS s ON b.k = s.k"), ""),
         14 => (format!("SELECT {all}, CASE WHEN EXTRACT(HOUR FROM ts) BETWEEN 8 AND 18 THEN 'day' ELSE 'night' END AS daytime, char_length(extra) - char_length(replace(extra, 'c', '')) AS cs FROM bid WHERE price > 1101321 AND price < 55066080"), ""),
         15 => (format!("SELECT {day} AS dt, {distinct} FROM bid GROUP BY {day}"), "dt"),
         16 => (format!("SELECT channel, {day} AS dt, max(ts) AS latest, {distinct} FROM bid GROUP BY channel, {day}"), "channel, dt"),
