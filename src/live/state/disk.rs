@@ -4,7 +4,9 @@
 use std::cell::Cell;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
+use std::sync::Arc;
 
+use fjall::compaction::Leveled;
 use fjall::{Database, Keyspace, KeyspaceCreateOptions};
 use fluss_core::error::{Error, Result};
 use tempfile::TempDir;
@@ -58,10 +60,17 @@ impl Disk {
             .map_err(|e| failed(&e))?;
         let options = || {
             let options = KeyspaceCreateOptions::default().manual_journal_persist(true);
-            options.max_memtable_size(u64::MAX)
+            // Each compaction rewrites the level below, so it waits for many flushes.
+            let seldom = Leveled::default().with_l0_threshold(16);
+            options.max_memtable_size(u64::MAX).compaction_strategy(Arc::new(seldom))
         };
         let entries = database.keyspace("state", options).map_err(|e| failed(&e))?;
-        Ok(Self { entries, buffer: (memory / 8, Cell::new(0)), _database: database, dir })
+        Ok(Self {
+            entries,
+            buffer: ((memory / 2).clamp(8 << 20, 64 << 20), Cell::new(0)),
+            _database: database,
+            dir,
+        })
     }
 
     fn failed(&self, error: fjall::Error) -> Error {
