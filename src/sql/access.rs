@@ -5,6 +5,7 @@ use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement};
 use datafusion::sql::parser::Statement as Ast;
 use fluss_core::error::{Error, ErrorKind, Result};
 
+use crate::command::Command;
 use crate::flink::{AS_OF, WINDOWS};
 use crate::relations::Relations;
 
@@ -39,6 +40,20 @@ impl Access {
             ));
         }
         Ok(())
+    }
+
+    pub(crate) fn check_command(self, command: &Command) -> Result<()> {
+        match command {
+            Command::Ddl(_) | Command::DropTemporary { .. } => self.check_write(),
+            Command::Call(call) if call.changes_cluster() => self.check_write(),
+            Command::CreateTemporary(_) => {
+                self.check_external("CREATE TEMPORARY TABLE").and(self.check_write())
+            }
+            Command::Set(key, _) if key.ends_with(".dir") => {
+                self.check_external(&format!("setting '{key}'"))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Must run before planning, because planning already opens files and calls table functions.

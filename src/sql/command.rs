@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use datafusion::common::TableReference;
 use fluss_client::format::{Column, TableName};
+use fluss_functions::Dialect;
 
+use crate::procedures::Call;
 use crate::table_spec::TableSpec;
 
 /// Partition keys with the text of their values, as the statement gives them.
@@ -97,6 +99,8 @@ pub(crate) enum Show {
 pub(crate) enum Command {
     Ddl(Ddl),
     Show(Show),
+    Call(Call),
+    Dialect(Dialect),
     Use {
         catalog: String,
         database: Option<String>,

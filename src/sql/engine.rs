@@ -3,18 +3,22 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use datafusion::execution::SessionState;
 use datafusion::execution::context::{SessionConfig, SessionContext};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::logical_expr::Prepare;
+use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 use fluss_client::FlussConnection;
 use fluss_client::meta::Client;
 use fluss_core::error::Result;
+use fluss_functions::Dialect;
 use fluss_live::Settings;
 use parking_lot::Mutex;
 
 use crate::FLUSS;
 use crate::access::Access;
 use crate::flink::FlinkRelations;
+use crate::parse::{Parsed, parse};
 
 pub(crate) struct Engine {
     pub(crate) context: SessionContext,
@@ -23,6 +27,7 @@ pub(crate) struct Engine {
     /// The statements named by SQL's `PREPARE`.
     pub(crate) prepared: Mutex<HashMap<String, Prepare>>,
     pub(crate) settings: Mutex<Settings>,
+    pub(crate) dialect: Mutex<Dialect>,
 }
 
 impl Engine {
@@ -44,6 +49,7 @@ impl Engine {
         } else {
             fluss_provider::install_fluss(&context, &connection)?;
         }
+        fluss_functions::install(&mut *context.state_ref().write())?;
         context.register_udf(fluss_live::tables::proctime());
         context.register_relation_planner(Arc::new(FlinkRelations))?;
         Ok(Self {
@@ -52,7 +58,13 @@ impl Engine {
             access,
             prepared: Mutex::default(),
             settings: Mutex::default(),
+            dialect: Mutex::default(),
         })
+    }
+
+    /// Parses one statement in the session's dialect.
+    pub(crate) fn parse(&self, state: &SessionState, tokens: Vec<TokenWithSpan>) -> Result<Parsed> {
+        parse(tokens, state.config_options(), *self.dialect.lock())
     }
 
     pub(crate) fn client(&self) -> &Client {

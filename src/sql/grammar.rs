@@ -8,8 +8,9 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use fluss_client::format::{Column, TableName};
 use fluss_core::error::{Error, Result, did_you_mean};
-use fluss_core::options::parse_duration;
+use fluss_core::options::{either, parse_duration};
 use fluss_core::types::{Tokens, TypeParser, is_word, quote_name, quote_text};
+use fluss_functions::Dialect;
 use fluss_live::Settings;
 use fluss_live::tables::{Computed, Strategy};
 
@@ -525,6 +526,12 @@ fn set(tokens: &mut Tokens) -> Result<Option<Recognised>> {
     Ok(Some(match key.as_str() {
         "table.local-time-zone" => {
             Recognised::Set("datafusion.execution.time_zone".to_owned(), time_zone(&value)?)
+        }
+        "table.sql-dialect" => {
+            Recognised::Command(Command::Dialect(match either(&value, "datafusion", "flink")? {
+                true => Dialect::Flink,
+                false => Dialect::DataFusion,
+            }))
         }
         _ if Settings::default()
             .set(&key, &value)

@@ -34,6 +34,7 @@ mod parameters;
 mod parse;
 mod planning;
 mod points;
+mod procedures;
 mod properties;
 mod relations;
 mod script;

@@ -1,7 +1,7 @@
 //! From text to one parsed statement, of Flink's grammar or DataFusion's.
 
 use datafusion::common::config::ConfigOptions;
-use datafusion::sql::parser::{DFParserBuilder, Statement as Ast};
+use datafusion::sql::parser::{CopyToSource, CopyToStatement, DFParserBuilder, Statement as Ast};
 use datafusion::sql::sqlparser::dialect::{Dialect, dialect_from_str};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 use fluss_core::error::{Error, Result};
@@ -10,6 +10,7 @@ use fluss_core::types::{Tokens, is_word};
 use crate::command::{Command, CreateTable};
 use crate::depth::check_depth;
 use crate::grammar::Recognised;
+use crate::procedures::Call;
 use crate::script::SET_OPENERS;
 use crate::{flink, grammar, group_windows};
 
@@ -86,8 +87,15 @@ pub(crate) fn tokenize(sql: &str, config: &ConfigOptions) -> Result<Vec<TokenWit
     Ok(tokens)
 }
 
-pub(crate) fn parse(mut tokens: Vec<TokenWithSpan>, config: &ConfigOptions) -> Result<Parsed> {
+pub(crate) fn parse(
+    mut tokens: Vec<TokenWithSpan>,
+    config: &ConfigOptions,
+    meaning: fluss_functions::Dialect,
+) -> Result<Parsed> {
     let mut create = None;
+    if tokens.first().is_some_and(|first| is_word(&first.token, "CALL")) {
+        return Call::parse(&tokens).map(|call| Parsed::Command(Command::Call(call)));
+    }
     if tokens
         .first()
         .is_some_and(|first| is_word(&first.token, "BEGIN") || is_word(&first.token, "EXECUTE"))
@@ -113,7 +121,7 @@ pub(crate) fn parse(mut tokens: Vec<TokenWithSpan>, config: &ConfigOptions) -> R
             None => {}
         }
     }
-    let tokens = flink::rewrite(tokens)?;
+    let tokens = fluss_functions::respell(flink::rewrite(tokens)?, meaning)?;
     check_depth(&tokens, config.sql_parser.recursion_limit.get())?;
     let has_options = tokens
         .iter()
@@ -129,7 +137,20 @@ pub(crate) fn parse(mut tokens: Vec<TokenWithSpan>, config: &ConfigOptions) -> R
     let mut statement =
         statements.pop_front().ok_or_else(|| Error::invalid("expected a query after AS"))?;
     group_windows::rewrite(&mut statement)?;
+    rewrite(&mut statement, meaning)?;
     Ok(Parsed::Planned(Box::new(statement), create))
+}
+
+fn rewrite(statement: &mut Ast, meaning: fluss_functions::Dialect) -> Result<()> {
+    match statement {
+        Ast::Statement(statement) => fluss_functions::rewrite(statement, meaning)?,
+        Ast::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => {
+            fluss_functions::rewrite(query, meaning)?
+        }
+        Ast::Explain(explain) => rewrite(&mut explain.statement, meaning)?,
+        _ => {}
+    }
+    Ok(())
 }
 
 /// Takes the words that open a statement set, if they come next.
@@ -194,7 +215,7 @@ mod tests {
     fn read(sql: &str) -> Result<Parsed> {
         let mut config = ConfigOptions::default();
         config.catalog.default_catalog = crate::FLUSS.to_owned();
-        parse(tokenize(sql, &config)?, &config)
+        parse(tokenize(sql, &config)?, &config, Default::default())
     }
 
     #[test]

@@ -21,7 +21,7 @@ use crate::computed::Showing;
 use crate::engine::Engine;
 use crate::inspect::contains;
 use crate::names::{fluss_name, resolve};
-use crate::parse::{Parsed, parse};
+use crate::parse::Parsed;
 use crate::relations::Relations;
 use crate::table_spec::TableSpec;
 use crate::{copy, csv_load, inner_values, parameters, select_names};
@@ -40,20 +40,10 @@ pub(crate) type Tokens<'a> = dyn Fn() -> Result<Vec<TokenWithSpan>> + Sync + 'a;
 
 impl Engine {
     pub(crate) async fn plan(&self, state: &SessionState, tokens: &Tokens<'_>) -> Result<Action> {
-        let (statement, create) = match parse(tokens()?, state.config_options())? {
+        let (statement, create) = match self.parse(state, tokens()?)? {
             Parsed::Planned(statement, create) => (statement, create),
             Parsed::Command(command) => {
-                match &command {
-                    Command::Ddl(_) | Command::DropTemporary { .. } => self.access.check_write()?,
-                    Command::CreateTemporary(_) => self
-                        .access
-                        .check_external("CREATE TEMPORARY TABLE")
-                        .and(self.access.check_write())?,
-                    Command::Set(key, _) if key.ends_with(".dir") => {
-                        self.access.check_external(&format!("setting '{key}'"))?
-                    }
-                    _ => {}
-                }
+                self.access.check_command(&command)?;
                 return Ok(Action::Command(command));
             }
             Parsed::Together(members) => {
@@ -87,8 +77,7 @@ impl Engine {
         let plan = match self.plan_showing(state, *statement, tokens, &relations, &showing).await {
             // The statement may name a computed column.
             Err(error) if showing.has_hidden.load(Ordering::Relaxed) => {
-                let Parsed::Planned(statement, _) = parse(tokens()?, state.config_options())?
-                else {
+                let Parsed::Planned(statement, _) = self.parse(state, tokens()?)? else {
                     return Err(error);
                 };
                 Box::pin(self.plan_showing(
@@ -202,7 +191,7 @@ impl Engine {
                 }
                 guessed.push(column.clone());
             }
-            let Ok(Parsed::Planned(statement, _)) = parse(tokens.clone(), config) else {
+            let Ok(Parsed::Planned(statement, _)) = self.parse(state, tokens.clone()) else {
                 return Err(needs_quotes(&column));
             };
             let plan = match to_plan(state, *statement, relations).await {

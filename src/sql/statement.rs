@@ -108,7 +108,7 @@ impl Statement {
         match self.action.as_ref() {
             Action::Plan(plan) => kind_of(plan),
             Action::CreateAs(..) | Action::Together(_) => StatementKind::Write,
-            Action::Command(Command::Show(_)) => StatementKind::Query,
+            Action::Command(Command::Show(_) | Command::Call(_)) => StatementKind::Query,
             Action::Command(_) => StatementKind::Command,
         }
     }
@@ -132,6 +132,7 @@ impl Statement {
                 }
             }
             (_, Action::Command(Command::Show(show))) => show.schema(),
+            (_, Action::Command(Command::Call(call))) => call.schema(),
             _ => Arc::new(Schema::empty()),
         }
     }
@@ -220,6 +221,8 @@ impl Statement {
                 parameters::check_count(0, values.len())?;
                 match command {
                     Command::Show(show) => return Box::pin(engine.show(state, show)).await,
+                    Command::Call(call) => return Box::pin(call.run(engine.client())).await,
+                    Command::Dialect(dialect) => *engine.dialect.lock() = *dialect,
                     Command::Ddl(ddl) => Box::pin(engine.run_ddl(state, ddl)).await?,
                     Command::Use { catalog, database } => {
                         Box::pin(engine.use_database(catalog, database.as_deref())).await?

@@ -1,7 +1,7 @@
 //! Runs each file of `tests/slt` in a database of its own, which `${DB}` names.
 //!
 //! A record under `onlyif since-0.9` is for servers of that release or a later one, and a record
-//! under `skipif since-0.9` for the others.
+//! under `skipif since-0.9` for the others. `FLUSS_SLT=text` runs only the files with that text in their names.
 
 use std::path::Path;
 
@@ -34,6 +34,9 @@ impl AsyncDB for Engine {
 async fn sql_files_give_their_answers() {
     let mut files = files_below(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/slt"));
     files.retain(|file| file.extension().is_some_and(|extension| extension == "slt"));
+    if let Ok(wanted) = std::env::var("FLUSS_SLT") {
+        files.retain(|file| file.file_name().unwrap().to_string_lossy().contains(&wanted));
+    }
     assert!(!files.is_empty());
     let mut failures = Vec::new();
     for file in files {

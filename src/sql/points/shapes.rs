@@ -19,7 +19,7 @@ use super::template::Template;
 use crate::engine::Engine;
 use crate::output::Output;
 use crate::parameters;
-use crate::parse::{Parsed, parse, tokenize};
+use crate::parse::{Parsed, tokenize};
 use crate::planning::Action;
 use crate::relations::Relations;
 
@@ -128,7 +128,7 @@ impl Shape {
         let template = Template::new(state, &plan, types).await?;
         // A view's plan is pasted in, and only its table would be checked for changes.
         let config = state.config_options();
-        let Parsed::Planned(statement, _) = parse(tokens().ok()?, config).ok()? else {
+        let Parsed::Planned(statement, _) = engine.parse(state, tokens().ok()?).ok()? else {
             return None;
         };
         let [name] = <[_; 1]>::try_from(Relations::of(&statement).tables).ok()?;

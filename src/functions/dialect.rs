@@ -1,0 +1,12 @@
+//! Whose meaning a name has.
+
+/// Whose meaning a name has where DataFusion and Flink differ.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Dialect {
+    /// DataFusion's.
+    #[default]
+    DataFusion,
+    /// Flink's.
+    Flink,
+}
