@@ -72,6 +72,6 @@ pub use fluss_provider::{PulsarTable, PulsarTableBuilder};
 #[cfg(feature = "pulsar")]
 pub use fluss_pulsar::{PulsarDecoder, PulsarMessageId, PulsarStart, PulsarStop};
 pub use fluss_sql::{
-    FlussSession, FlussSessionBuilder, InsertMode, Output, ScriptStatement, Statement,
+    Dialect, FlussSession, FlussSessionBuilder, InsertMode, Output, ScriptStatement, Statement,
     StatementKind, split_script,
 };

@@ -216,6 +216,9 @@ async fn throughput(
         speeds(&format!("q{number}, {place}: CPU"), &cpu, "Flink", &peer_cpu);
         sizes("Its peak memory", &memory, "Flink", &peer_memory);
     }
+    if count == 0.0 {
+        return Ok(());
+    }
     let [cpu, peer_cpu, memory, peer_memory] = means.map(|sum| Ok((sum / count).exp()));
     speeds(&format!("Geometric mean of {count} queries, {place}: CPU"), &cpu, "Flink", &peer_cpu);
     sizes("Their peak memory", &memory, "Flink", &peer_memory);

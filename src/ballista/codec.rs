@@ -11,7 +11,7 @@ use datafusion::datasource::file_format::parquet::ParquetSink;
 use datafusion::execution::TaskContext;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::logical_expr::{
-    AggregateUDF, Expr, Extension, LogicalPlan, TableProviderFilterPushDown, TableType,
+    AggregateUDF, Expr, Extension, LogicalPlan, ScalarUDF, TableProviderFilterPushDown, TableType,
 };
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_proto::logical_plan::LogicalExtensionCodec;
@@ -72,7 +72,24 @@ impl FlussLogicalCodec {
     }
 }
 
+/// A function that sessions register, and that Ballista's own processes do not know.
+fn own_function(name: &str) -> Option<Arc<ScalarUDF>> {
+    fluss_functions::scalar_functions().into_iter().find(|function| function.name() == name)
+}
+
+fn own_aggregate(name: &str) -> Option<Arc<AggregateUDF>> {
+    fluss_functions::aggregate_functions().into_iter().find(|function| function.name() == name)
+}
+
 impl LogicalExtensionCodec for FlussLogicalCodec {
+    fn try_decode_udf(&self, name: &str, buf: &[u8]) -> Result<Arc<ScalarUDF>> {
+        own_function(name).map_or_else(|| self.ballista.try_decode_udf(name, buf), Ok)
+    }
+
+    fn try_decode_udaf(&self, name: &str, buf: &[u8]) -> Result<Arc<AggregateUDF>> {
+        own_aggregate(name).map_or_else(|| self.ballista.try_decode_udaf(name, buf), Ok)
+    }
+
     fn try_decode(
         &self,
         buf: &[u8],
@@ -281,7 +298,11 @@ impl PhysicalExtensionCodec for FlussPhysicalCodec {
         match (name, buf) {
             ("min", MARK) => Ok(meaning::float_extreme(min_udaf())),
             ("max", MARK) => Ok(meaning::float_extreme(max_udaf())),
-            _ => self.ballista.try_decode_udaf(name, buf),
+            _ => own_aggregate(name).map_or_else(|| self.ballista.try_decode_udaf(name, buf), Ok),
         }
+    }
+
+    fn try_decode_udf(&self, name: &str, buf: &[u8]) -> Result<Arc<ScalarUDF>> {
+        own_function(name).map_or_else(|| self.ballista.try_decode_udf(name, buf), Ok)
     }
 }

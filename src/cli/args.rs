@@ -10,6 +10,7 @@ use datafusion_cli::pool_type::PoolType;
 use fluss_client::ClientOptions;
 use fluss_core::error::{Error, Result};
 use fluss_core::options::parse_size;
+use fluss_sql::Dialect;
 
 use crate::memory::{self, Limit};
 
@@ -39,12 +40,30 @@ pub(crate) struct Global {
     #[arg(short, long, value_name = "SIZE", value_parser = parse_size)]
     disk_limit: Option<usize>,
 
+    /// Whose meaning a name has where DataFusion and Flink differ [default: flink in a .sql job and
+    /// in a materialized table, and otherwise datafusion]
+    #[arg(long, global = true, value_enum, ignore_case = true)]
+    dialect: Option<DialectName>,
+
     /// Print only results, warnings and errors
     #[arg(short, long, global = true)]
     quiet: bool,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum DialectName {
+    Datafusion,
+    Flink,
+}
+
 impl Global {
+    pub(crate) fn dialect(&self) -> Option<Dialect> {
+        self.dialect.map(|name| match name {
+            DialectName::Datafusion => Dialect::DataFusion,
+            DialectName::Flink => Dialect::Flink,
+        })
+    }
+
     /// The options that `--bootstrap-servers` and then each `--conf` describe.
     pub(crate) fn client_options(&self) -> Result<ClientOptions> {
         let options = match self.bootstrap_servers() {

@@ -14,7 +14,7 @@ use rustyline::history::DefaultHistory;
 use rustyline::validate::{ValidationContext, ValidationResult, Validator};
 use rustyline::{Behavior, Config, Context};
 
-use crate::script::is_between_statements;
+use crate::script::{is_between_statements, is_help};
 
 const HISTORY_ENTRIES: usize = 2000;
 
@@ -91,7 +91,8 @@ impl rustyline::Helper for Helper {}
 impl Validator for Helper {
     fn validate(&self, context: &mut ValidationContext<'_>) -> rustyline::Result<ValidationResult> {
         let input = context.input().trim();
-        Ok(if input.starts_with('\\') || is_between_statements(input) {
+        let is_command = input.starts_with('\\') || fluss_sql::is_quit(input) || is_help(input);
+        Ok(if is_command || is_between_statements(input) {
             ValidationResult::Valid(None)
         } else {
             ValidationResult::Incomplete

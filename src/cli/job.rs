@@ -154,6 +154,7 @@ fn configure(args: &Args) -> Result<Job> {
 /// `job` with the memory limit and the client options of the command line.
 fn connected(job: Job, global: &Global) -> Result<Job> {
     let mut job = job.memory_pool(Arc::clone(&global.runtime_env()?.memory_pool));
+    job = global.dialect().into_iter().fold(job, Job::dialect);
     if let Some(servers) = global.bootstrap_servers() {
         job = job.client_option("bootstrap.servers", servers);
     }

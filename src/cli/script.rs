@@ -84,6 +84,10 @@ fn split(text: &str) -> Result<Vec<Instruction>> {
     Ok(instructions)
 }
 
+pub(crate) fn is_help(statement: &str) -> bool {
+    statement.trim().eq_ignore_ascii_case("help")
+}
+
 /// Whether `sql` leaves no statement unfinished.
 pub(crate) fn is_between_statements(sql: &str) -> bool {
     is_complete(sql) || split_script(sql).is_ok_and(|statements| statements.is_empty())

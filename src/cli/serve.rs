@@ -97,12 +97,14 @@ fn configure(
     global: &Global,
     connection: FlussConnection,
 ) -> Result<FlightServerBuilder> {
-    let config = SessionConfig::from_env()?;
+    let (config, dialect) = (SessionConfig::from_env()?, global.dialect());
     #[cfg(feature = "ballista")]
     let cluster = args.cluster.clone();
     let mut builder = FlightServer::builder(connection)
         .runtime(global.runtime_env()?)
         .sessions(move |session| {
+            let session =
+                dialect.into_iter().fold(session, fluss_sql::FlussSessionBuilder::dialect);
             let session = session.config(config.clone()).build()?;
             #[cfg(feature = "ballista")]
             let session = cluster.attach(session);

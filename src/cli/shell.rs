@@ -18,7 +18,7 @@ use datafusion_cli::print_format::PrintFormat;
 use datafusion_cli::print_options::MaxRows;
 use fluss_client::{ClientOptions, FlussConnection};
 use fluss_core::error::{Error, Result};
-use fluss_sql::{FlussSession, Output, StatementKind};
+use fluss_sql::{FlussSession, FlussSessionBuilder, Output, StatementKind, is_quit};
 use futures::StreamExt;
 
 use crate::args::Global;
@@ -27,7 +27,7 @@ use crate::console::{Flow, INTERRUPTED, Stop};
 use crate::editor::Editor;
 use crate::printer::Printer;
 use crate::progress::Progress;
-use crate::script::{Instruction, Script};
+use crate::script::{Instruction, Script, is_help};
 use crate::signals::Listener;
 use crate::{console, stores};
 
@@ -40,7 +40,7 @@ const HELP: &str = r"Statements end with a semicolon. Ctrl-C cancels one.
 \h [STATEMENT]       help on DataFusion's SQL
 \pset format FORMAT  print as table, csv, tsv, json or nd-json
 \quiet [true|false]  leave out row counts, timing and progress
-\q                   quit
+\q, quit, exit       leave
 ";
 
 #[derive(clap::Args)]
@@ -120,7 +120,7 @@ pub(crate) async fn run(args: &Args, matches: &ArgMatches, global: &Global) -> F
     } else {
         shell.run_all(args, vec![Script::stdin()?]).await
     };
-    shell.connection().close().await;
+    shell.session.close().await;
     outcome
 }
 
@@ -152,6 +152,7 @@ impl Shell {
             config.options_mut().format.null = "NULL".to_owned();
         }
         let builder = FlussSession::builder(FlussConnection::new(options));
+        let builder = global.dialect().into_iter().fold(builder, FlussSessionBuilder::dialect);
         let session = builder.config(config).runtime(global.runtime_env()?).build()?;
         #[cfg(feature = "ballista")]
         let session = args.cluster.attach(session);
@@ -223,6 +224,8 @@ impl Shell {
     async fn run_instruction(&mut self, script: &Script, instruction: &Instruction) -> Flow {
         let outcome = match instruction.text.strip_prefix('\\') {
             Some(command) => self.run_command(command).await,
+            None if is_quit(&instruction.text) => Err(Stop::Quit),
+            None if is_help(&instruction.text) => console::print(HELP),
             None => self.run_statement(&instruction.text, true).await,
         };
         outcome.map_err(|stop| stop.map_error(|error| script.locate(instruction, error)))

@@ -1,5 +1,6 @@
 //! The public handle to a cluster.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -58,6 +59,19 @@ impl FlussConnection {
     #[doc(hidden)]
     pub fn expect_last_statement(&self) {
         self.cache.end_soon();
+    }
+
+    /// A handle with other client options. It is this handle if they change nothing. This one's
+    /// password and keys go to this one's cluster, and nowhere else.
+    #[doc(hidden)]
+    pub fn derive(&self, options: &BTreeMap<&str, &str>) -> Result<Self> {
+        let ours = self.options();
+        let base = match options.get("bootstrap.servers") {
+            Some(servers) if *servers != ours.bootstrap_servers() => ours.anonymous(),
+            _ => ours.clone(),
+        };
+        let derived = options.iter().try_fold(base, |all, (key, value)| all.with(key, value))?;
+        Ok(if derived == *ours { self.clone() } else { Self::new(derived) })
     }
 
     /// Whether `other` is a clone of this handle.

@@ -49,6 +49,7 @@ use fluss_core::error::{Error, ErrorKind, Result};
 use fluss_live::run::{Bookkeeping, Saved, Store, check_local};
 #[doc(inline)]
 pub use fluss_live::run::{Outcome, Progress};
+use fluss_sql::Dialect;
 use futures::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
@@ -114,8 +115,13 @@ impl Job {
     }
 
     fn new(work: Work, checkpoint_dir: PathBuf) -> Self {
-        let options =
-            Options { client: Vec::new(), pool: None, metrics: None, observer: Box::new(|_| {}) };
+        let options = Options {
+            client: Vec::new(),
+            dialect: None,
+            pool: None,
+            metrics: None,
+            observer: Box::new(|_| {}),
+        };
         Self { work, checkpoint_dir, variables: BTreeMap::new(), options }
     }
 
@@ -134,6 +140,12 @@ impl Job {
     /// source and sink, overriding the file.
     pub fn client_option(mut self, key: &str, value: &str) -> Self {
         self.options.client.push((key.to_owned(), value.to_owned()));
+        self
+    }
+
+    /// The dialect in which a SQL script begins. By default it is Flink's.
+    pub fn dialect(mut self, dialect: Dialect) -> Self {
+        self.options.dialect = Some(dialect);
         self
     }
 
@@ -195,6 +207,11 @@ impl Job {
             && let file = JobFile::parse(text, &self.variables)
             && (!is_sql(path) || file.as_ref().is_ok_and(|file| !file.sinks.is_empty()))
         {
+            if self.options.dialect == Some(Dialect::Flink) {
+                return Err(Error::invalid(
+                    "Flink's dialect is for a .sql script, and this file is SeaTunnel's",
+                ));
+            }
             let spec = file
                 .and_then(|file| JobSpec::new(&file, &self.options.client))
                 .map_err(|e| e.context(path.display()))?;
@@ -222,7 +239,7 @@ impl Job {
                 Box::pin(refresh::run(tables, *once, &session, dir, supervisor)).await
             }
         };
-        session.connection().close().await;
+        session.close().await;
         outcome
     }
 

@@ -14,7 +14,7 @@ use fluss_core::error::{Error, ErrorKind, Result};
 use fluss_live::run::{Bookkeeping, Outcome, Pipeline, Saved, Slot, Store};
 use fluss_live::sink::SinkContext;
 use fluss_live::{Insert, Target};
-use fluss_sql::{Effect, FlussSession, split_script};
+use fluss_sql::{Dialect, Effect, FlussSession, is_quit, split_script};
 use serde::{Deserialize, Serialize};
 
 use crate::sink::SinkSpec;
@@ -65,7 +65,8 @@ pub(crate) fn session(options: &Options) -> Result<FlussSession> {
         .pool
         .iter()
         .fold(RuntimeEnvBuilder::new(), |all, pool| all.with_memory_pool(Arc::clone(pool)));
-    FlussSession::builder(FlussConnection::new(client)).runtime(runtime.build_arc()?).build()
+    let session = FlussSession::builder(FlussConnection::new(client)).runtime(runtime.build_arc()?);
+    session.dialect(options.dialect.unwrap_or(Dialect::Flink)).build()
 }
 
 /// An `INSERT` whose sink and checkpoint have been checked, and that has changed nothing yet.
@@ -162,7 +163,7 @@ impl<'a> Script<'a> {
         };
         script.save()?;
         session.sql("SET 'execution.runtime-mode' = 'streaming'").await?;
-        for statement in &statements {
+        for statement in statements.iter().take_while(|it| !is_quit(it.text())) {
             match script
                 .statement(statement.text())
                 .await

@@ -17,6 +17,7 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(10);
 pub(crate) struct Options {
     /// Client options that win over the file's.
     pub(crate) client: Vec<(String, String)>,
+    pub(crate) dialect: Option<fluss_sql::Dialect>,
     pub(crate) pool: Option<Arc<dyn MemoryPool>>,
     pub(crate) metrics: Option<std::net::TcpListener>,
     pub(crate) observer: Box<dyn Fn(&Progress) + Send + Sync>,

@@ -14,7 +14,7 @@ use fluss_provider::{WriteTarget, as_fluss};
 use crate::dataflow::Dataflow;
 use crate::plan::Planner;
 use crate::sink::{Appender, Console, Mapping, Sink, SinkContext, TableSink, check_stored};
-use crate::tables::Outlet;
+use crate::tables::{ConnectorOptions, Outlet};
 
 /// The functions of the aggregation merge engine that take a new value in place of the old.
 const REPLACING: &[&str] = &["last_value", "last_value_ignore_nulls"];
@@ -160,7 +160,8 @@ impl Insert {
             columns: columns.iter().copied().enumerate().collect(),
             added: Vec::new(),
             zone: zone.clone(),
-            skips_deletes: table.delete_behavior() == "ignore",
+            skips_deletes: table.delete_behavior() == "ignore"
+                || ConnectorOptions::of(table).ignores_deletes()?,
         };
         Ok(Box::new(TableSink::new(connection.client(), table, mapping, context.parallelism)?))
     }

@@ -95,6 +95,18 @@ impl Settings {
         "execution.checkpointing.dir",
     ];
 
+    /// The value that `key` has until it is set.
+    pub fn default_of(key: &str) -> &'static str {
+        match key {
+            "execution.runtime-mode" => "batch",
+            "table.exec.state.ttl" => "0",
+            "table.exec.source.idle-timeout" => "default",
+            "scan.watermark.alignment.max-drift" => "60s",
+            "execution.checkpointing.interval" => "10s",
+            _ => "",
+        }
+    }
+
     /// Returns whether `key` is a setting of live queries.
     pub fn set(&mut self, key: &str, value: &str) -> Result<bool> {
         let is_tuning =
@@ -102,6 +114,9 @@ impl Settings {
         match key {
             "execution.runtime-mode" => self.is_streaming = either(value, "batch", "streaming")?,
             "table.exec.state.ttl" => self.ttl = unless_zero(value)?,
+            "table.exec.source.idle-timeout" if value == "default" => {
+                self.idleness = Idleness::WithinTable
+            }
             "table.exec.source.idle-timeout" => self.idleness = Idleness::parse(value)?,
             "scan.watermark.alignment.max-drift" => self.max_drift = parse_duration(value)?,
             "execution.checkpointing.interval" => self.checkpoint_interval = parse_duration(value)?,

@@ -20,9 +20,10 @@ mod table;
 mod testing;
 
 pub use self::catalog::{
-    CATALOG, Dress, FlussCatalog, FlussTableFactory, install, install_fluss, is_stream,
-    source_behind, with_calls, with_dress,
+    CATALOG, Dress, FlussCatalog, FlussTableFactory, install, install_fluss, install_scan,
+    is_stream, source_behind, with_calls, with_dress,
 };
+pub use self::rules::{Branch, Change, MergeTarget, with_column};
 pub use self::rules::{LIVE_EXEC, WriteTarget, install_planner, meaning};
 pub use self::table::{
     ChangeStream, Checkpoint, Demand, FlussTable, FlussTableBuilder, as_fluss, narrowing,

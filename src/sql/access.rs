@@ -1,8 +1,11 @@
 //! What a session may do: whether it may write, and whether it may reach beyond its cluster.
 
+use std::collections::BTreeMap;
+
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement};
 use datafusion::sql::parser::Statement as Ast;
+use fluss_client::FlussConnection;
 use fluss_core::error::{Error, ErrorKind, Result};
 
 use crate::command::Command;
@@ -42,10 +45,29 @@ impl Access {
         Ok(())
     }
 
+    /// `connection` with these client options. They can name servers, files and amounts of memory,
+    /// so without external access they may not change it.
+    pub(crate) fn derive(
+        self,
+        connection: &FlussConnection,
+        options: &BTreeMap<&str, &str>,
+    ) -> Result<FlussConnection> {
+        let what = "a connection with other client options";
+        // These are refused unseen, because setting one already touches its path.
+        if options.keys().any(|key| key.trim().ends_with("-file") || key.trim().ends_with(".dir")) {
+            self.check_external(what)?;
+        }
+        let derived = connection.derive(options)?;
+        if !derived.is_same(connection) {
+            self.check_external(what)?;
+        }
+        Ok(derived)
+    }
+
     pub(crate) fn check_command(self, command: &Command) -> Result<()> {
         match command {
             Command::Ddl(_) | Command::DropTemporary { .. } => self.check_write(),
-            Command::Call(call) if call.changes_cluster() => self.check_write(),
+            Command::Call { call, .. } if call.changes_cluster() => self.check_write(),
             Command::CreateTemporary(_) => {
                 self.check_external("CREATE TEMPORARY TABLE").and(self.check_write())
             }

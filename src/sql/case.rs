@@ -47,9 +47,14 @@ impl Engine {
                 ),
                 [] => continue,
             };
+            let catalog = match parts.as_slice() {
+                [catalog, _, _] => folded(catalog),
+                _ => config.catalog.default_catalog.clone(),
+            };
             if written != read
-                && self.client().table(&written).await.is_ok()
-                && self.client().find_table(&read).await.is_ok_and(|table| table.name != written)
+                && let Ok(engine) = self.at(&catalog)
+                && engine.client().table(&written).await.is_ok()
+                && engine.client().find_table(&read).await.is_ok_and(|table| table.name != written)
             {
                 return Err(Error::invalid(format!(
                     "{written} differs from another table only in case: quote it as \"{}\".\"{}\"",

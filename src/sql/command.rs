@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use datafusion::common::TableReference;
+use datafusion::common::{ResolvedTableReference, TableReference};
+use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 use fluss_client::format::{Column, TableName};
 use fluss_functions::Dialect;
+use fluss_provider::connectors;
 
 use crate::procedures::Call;
 use crate::table_spec::TableSpec;
@@ -13,9 +15,26 @@ use crate::table_spec::TableSpec;
 /// Partition keys with the text of their values, as the statement gives them.
 pub(crate) type PartitionSpec = Vec<(String, String)>;
 
-/// A name in the Fluss catalog. Flink keeps an unquoted name's case and DataFusion folds it.
+/// The connectors of tables that are only written to.
+pub(crate) const OUTLETS: [&str; 3] = ["print", "blackhole", "filesystem"];
+pub(crate) const GENERATOR: &str = "datagen";
+
+/// Whether a temporary table can have this connector.
+pub(crate) fn is_connector(name: &str) -> bool {
+    let mut known = OUTLETS.iter().chain([&GENERATOR]).chain(connectors::NAMES.iter());
+    known.any(|known| known.eq_ignore_ascii_case(name))
+}
+
+#[derive(Clone)]
+pub(crate) struct Database {
+    pub(crate) catalog: String,
+    pub(crate) name: String,
+}
+
+/// A table's name. Flink keeps an unquoted name's case and DataFusion folds it.
 #[derive(Clone)]
 pub(crate) struct Name {
+    pub(crate) catalog: String,
     /// The name as written, for a Fluss table.
     pub(crate) exact: TableName,
     /// The name with unquoted parts in lower case, for a view or an external table.
@@ -32,23 +51,38 @@ pub(crate) enum IfExists {
 
 #[derive(Clone)]
 pub(crate) struct CreateTable {
+    pub(crate) catalog: String,
     pub(crate) name: TableName,
     pub(crate) spec: TableSpec,
     pub(crate) if_exists: IfExists,
     /// The table after `LIKE`, and whether its options are taken too.
-    pub(crate) like: Option<(TableName, bool)>,
+    pub(crate) like: Option<(Name, bool)>,
+}
+
+impl CreateTable {
+    /// A table of which nothing but the name is given.
+    pub(crate) fn named(table: &ResolvedTableReference, if_exists: IfExists) -> Self {
+        let name = TableName::new(&*table.schema, &*table.table);
+        Self {
+            catalog: table.catalog.to_string(),
+            name,
+            spec: TableSpec::default(),
+            if_exists,
+            like: None,
+        }
+    }
 }
 
 /// A change to the cluster.
 pub(crate) enum Ddl {
     CreateDatabase {
-        name: String,
+        database: Database,
         comment: Option<String>,
         properties: BTreeMap<String, String>,
         if_not_exists: bool,
     },
     DropDatabase {
-        name: String,
+        database: Database,
         if_exists: bool,
         cascade: bool,
     },
@@ -64,10 +98,24 @@ pub(crate) enum Ddl {
         if_exists: bool,
     },
     AlterTable {
-        name: TableName,
+        name: Name,
         if_exists: bool,
         change: Change,
     },
+}
+
+impl Ddl {
+    pub(crate) fn catalog(&self) -> &str {
+        match self {
+            Self::CreateDatabase { database, .. } | Self::DropDatabase { database, .. } => {
+                &database.catalog
+            }
+            Self::CreateTable(create) | Self::CreateMaterialized(create, ..) => &create.catalog,
+            Self::DropMaterialized { name, .. }
+            | Self::DropTable { name, .. }
+            | Self::AlterTable { name, .. } => &name.catalog,
+        }
+    }
 }
 
 pub(crate) enum Change {
@@ -90,17 +138,31 @@ pub(crate) enum Show {
     CurrentCatalog,
     CurrentDatabase,
     Databases,
-    Tables { database: String },
-    Partitions { table: TableName, filter: PartitionSpec },
+    Procedures,
+    Tables(Database),
+    Partitions { table: Name, filter: PartitionSpec },
     Create(Name),
-    Materialized { database: String },
+    Materialized(Database),
 }
 
 pub(crate) enum Command {
     Ddl(Ddl),
     Show(Show),
-    Call(Call),
-    Dialect(Dialect),
+    Call {
+        catalog: String,
+        call: Call,
+    },
+    /// `None` is the dialect that the session began with.
+    Dialect(Option<Dialect>),
+    CreateCatalog {
+        name: String,
+        options: BTreeMap<String, String>,
+        if_not_exists: bool,
+    },
+    DropCatalog {
+        name: String,
+        if_exists: bool,
+    },
     Use {
         catalog: String,
         database: Option<String>,
@@ -112,4 +174,13 @@ pub(crate) enum Command {
         name: Name,
         if_exists: bool,
     },
+}
+
+/// What the grammar of Flink's DDL makes of a statement.
+pub(crate) enum Recognised {
+    Command(Command),
+    /// `CREATE TABLE ... AS`, with the tokens of its query.
+    CreateAs(Box<CreateTable>, Vec<TokenWithSpan>),
+    /// One of DataFusion's settings, and its value.
+    Set(String, String),
 }

@@ -12,7 +12,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable};
 use datafusion::sql::parser::Statement as Ast;
 use datafusion::sql::sqlparser::ast::{Statement, TableObject};
 use fluss_client::format::{Column, TableDefinition, type_mapper};
-use fluss_client::read::Shape;
+use fluss_client::read::{FlussSource, ReadSpec, Shape, StopCursor};
 use fluss_core::error::{Error, Result};
 use fluss_core::types::render;
 use fluss_live::tables::Declared;
@@ -78,6 +78,8 @@ pub(crate) fn settle(
 /// Which tables a statement sees with their computed columns.
 pub(crate) struct Showing {
     pub(crate) shows_all: bool,
+    /// Whether Flink's `$changelog` and `$binlog` are streams.
+    pub(crate) is_streaming: bool,
     /// Set when a table's computed columns were left out.
     pub(crate) has_hidden: Arc<AtomicBool>,
 }
@@ -107,14 +109,24 @@ fn target(statement: &Ast) -> Option<String> {
 }
 
 impl Showing {
+    pub(crate) fn new(is_streaming: bool) -> Self {
+        Self { shows_all: is_streaming, is_streaming, has_hidden: Arc::default() }
+    }
+
     pub(crate) fn dress(&self, context: &SessionContext, statement: &Ast) -> Dress {
         let (context, target) = (context.clone(), target(statement));
         let (shows_all, has_hidden) = (self.shows_all, Arc::clone(&self.has_hidden));
+        let is_streaming = self.is_streaming;
         Arc::new(move |table: Arc<dyn TableProvider>| {
-            let source = table
-                .downcast_ref::<FlussTable>()
-                .map(FlussTable::source)
-                .filter(|it| it.spec().shape == Shape::Current);
+            let source = table.downcast_ref::<FlussTable>().map(FlussTable::source);
+            if let Some(source) = source.filter(|_| is_streaming)
+                && matches!(source.spec().shape, Shape::Changelog | Shape::Binlog)
+            {
+                let spec = ReadSpec { stop: StopCursor::Never, ..source.spec().clone() };
+                let stream = FlussSource::new(source.connection(), spec, source.tables())?;
+                return Ok(Arc::new(FlussTable::new(stream)));
+            }
+            let source = source.filter(|it| it.spec().shape == Shape::Current);
             let Some(info) = source.map(|source| Arc::clone(source.first_table())) else {
                 return Ok(table);
             };

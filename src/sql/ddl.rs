@@ -3,19 +3,16 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, StringArray};
-use datafusion::common::TableReference;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::TableType;
 use fluss_client::format::{TableName, conform, partition_name};
 use fluss_client::meta::TableInfo;
 use fluss_core::error::{Error, ErrorKind, Result};
 
-use crate::command::{Change, CreateTable, Ddl, IfExists, Name, PartitionSpec};
+use crate::command::{Change, CreateTable, Database, Ddl, IfExists, Name, PartitionSpec};
+use crate::computed;
 use crate::engine::Engine;
-use crate::names::{choose, reference};
 use crate::properties::Materialized;
 use crate::table_spec::{TableSpec, check_alterable, position};
-use crate::{FLUSS, computed};
 
 /// Turns "not found" into `None`.
 fn optional<T>(result: Result<T>) -> Result<Option<T>> {
@@ -33,33 +30,19 @@ fn misspelt(what: &str, name: impl std::fmt::Display, actual: impl std::fmt::Dis
 }
 
 impl Engine {
-    pub(crate) async fn use_database(&self, catalog: &str, database: Option<&str>) -> Result<()> {
-        let catalog = choose("catalog", catalog, self.context.catalog_names())?;
-        let database = match database {
-            Some(database) if catalog == FLUSS => self.find_database(database).await?,
-            None if catalog == FLUSS => FLUSS.to_owned(),
-            Some(database) => {
-                let known = self.context.catalog(&catalog).map(|catalog| catalog.schema_names());
-                choose("database", database, known.unwrap_or_default())?
-            }
-            None => "public".to_owned(),
-        };
-        let state = self.context.state_ref();
-        let mut state = state.write();
-        let defaults = &mut state.config_mut().options_mut().catalog;
-        defaults.default_catalog = catalog;
-        defaults.default_schema = database;
-        Ok(())
-    }
-
     pub(crate) async fn run_ddl(&self, state: &SessionState, ddl: &Ddl) -> Result<()> {
         match ddl {
-            Ddl::CreateDatabase { name, comment, properties, if_not_exists } => {
+            Ddl::CreateDatabase {
+                database: Database { name, .. },
+                comment,
+                properties,
+                if_not_exists,
+            } => {
                 self.client()
                     .create_database(name, comment.as_deref(), properties, *if_not_exists)
                     .await
             }
-            Ddl::DropDatabase { name, if_exists, cascade } => {
+            Ddl::DropDatabase { database: Database { name, .. }, if_exists, cascade } => {
                 if !if_exists {
                     let actual = self.find_database(name).await?;
                     if actual != *name {
@@ -70,8 +53,7 @@ impl Engine {
             }
             Ddl::CreateTable(create) => self.create_table(state, create).await.map(drop),
             Ddl::CreateMaterialized(create, query, freshness) => {
-                let definition =
-                    Materialized::new(query.clone(), *freshness, state, &self.settings.lock());
+                let definition = self.definition_of(query.clone(), *freshness, state);
                 Box::pin(self.create_materialized(state, create, &definition)).await
             }
             Ddl::DropMaterialized { name, if_exists } => {
@@ -88,7 +70,7 @@ impl Engine {
             }
             Ddl::DropTable { name, if_exists } => self.drop_table(state, name, *if_exists).await,
             Ddl::AlterTable { name, if_exists, change } => {
-                match self.client().find_table(name).await {
+                match self.client().find_table(&name.exact).await {
                     Ok(table) => self
                         .alter_table(&table, change)
                         .await
@@ -104,10 +86,14 @@ impl Engine {
     pub(crate) async fn inherited(&self, create: &CreateTable) -> Result<TableSpec> {
         let mut spec = create.spec.clone();
         if let Some((model, with_options)) = &create.like {
-            spec.inherit(
-                TableSpec::of(&self.client().find_table(model).await?.definition),
-                *with_options,
-            );
+            let model = match self.temporary_spec(&model.folded).await {
+                Some(model) => model,
+                None => {
+                    let table = self.at(&model.catalog)?.client().find_table(&model.exact).await?;
+                    TableSpec::of(&table.definition)
+                }
+            };
+            spec.inherit(model, *with_options);
         }
         Ok(spec)
     }
@@ -136,7 +122,7 @@ impl Engine {
         }
         // A view or external table with the lower-case name would hide the new table from queries.
         let folded = TableName::new(name.database.as_str(), name.table.to_ascii_lowercase());
-        let in_memory = self.context.table_provider(reference(&folded)).await.is_ok()
+        let in_memory = self.context.table_provider(self.reference(&folded)).await.is_ok()
             && optional(self.client().find_table(&folded).await)?.is_none();
         let created = if in_memory {
             Err(Error::new(
@@ -162,12 +148,14 @@ impl Engine {
     }
 
     async fn drop_table(&self, state: &SessionState, name: &Name, if_exists: bool) -> Result<()> {
-        let Name { exact, folded } = name;
+        let Name { exact, folded, .. } = name;
         // An external table is tried first, because dropping it needs no cluster. But a Fluss table
         // with the exact spelling wins over an external table that matches only in lower case.
         let same = folded.table() == exact.table
             && folded.schema().is_none_or(|database| database == exact.database);
-        if (same || self.client().table(exact).await.is_err()) && drop_from_memory(state, folded)? {
+        if (same || self.client().table(exact).await.is_err())
+            && self.drop_from_memory(state, folded).await?
+        {
             return Ok(());
         }
         if !if_exists {
@@ -228,25 +216,6 @@ impl Engine {
         }
         Ok(())
     }
-}
-
-/// Drops an external table, and returns whether it existed.
-pub(crate) fn drop_from_memory(state: &SessionState, name: &TableReference) -> Result<bool> {
-    let schema = state.schema_for_ref(name.clone())?;
-    let Some(table) = schema.deregister_table(name.table())? else { return Ok(false) };
-    // A temporary table can be a view inside, but has no definition.
-    if table.table_type() == TableType::View && table.get_table_definition().is_some() {
-        schema.register_table(name.table().to_owned(), table)?;
-        return Err(Error::invalid(format!("{name} is a view: use DROP VIEW")));
-    }
-    let caches = &state.runtime_env().cache_manager;
-    if let Some(cache) = caches.get_list_files_cache() {
-        cache.drop_table_entries(name)?;
-    }
-    if let Some(cache) = caches.get_file_statistic_cache() {
-        cache.drop_table_entries(name)?;
-    }
-    Ok(true)
 }
 
 /// For each partition key, the value that `spec` gives it, as partition names spell it.

@@ -10,25 +10,46 @@ use datafusion::logical_expr::Prepare;
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 use fluss_client::FlussConnection;
 use fluss_client::meta::Client;
-use fluss_core::error::Result;
+use fluss_core::error::{Error, Result, did_you_mean};
 use fluss_functions::Dialect;
 use fluss_live::Settings;
 use parking_lot::Mutex;
 
-use crate::FLUSS;
 use crate::access::Access;
 use crate::flink::FlinkRelations;
+use crate::grammar::Scope;
+use crate::hints::Hints;
 use crate::parse::{Parsed, parse};
+use crate::table_spec::TableSpec;
+use crate::{FLINK_CATALOG, FLUSS, unnest};
 
+/// A session, turned to one of its Fluss catalogs.
+#[derive(Clone)]
 pub(crate) struct Engine {
     pub(crate) context: SessionContext,
-    pub(crate) connection: FlussConnection,
+    pub(crate) cluster: Cluster,
     pub(crate) access: Access,
     /// The statements named by SQL's `PREPARE`.
-    pub(crate) prepared: Mutex<HashMap<String, Prepare>>,
-    pub(crate) settings: Mutex<Settings>,
-    pub(crate) dialect: Mutex<Dialect>,
+    pub(crate) prepared: Arc<Mutex<HashMap<String, Prepare>>>,
+    pub(crate) settings: Arc<Mutex<Settings>>,
+    /// `None` until one is chosen: DataFusion's, but Flink's for a materialized table.
+    pub(crate) dialect: Arc<Mutex<Option<Dialect>>>,
+    pub(crate) first_dialect: Option<Dialect>,
+    pub(crate) clusters: Arc<Mutex<Vec<Cluster>>>,
+    pub(crate) temporaries: Arc<Mutex<Vec<Temporary>>>,
 }
+
+/// A catalog that is a Fluss cluster.
+#[derive(Clone)]
+pub(crate) struct Cluster {
+    pub(crate) catalog: String,
+    pub(crate) connection: FlussConnection,
+    /// The database that `USE CATALOG` chooses.
+    pub(crate) database: String,
+}
+
+/// A temporary table, for as long as it exists, and what it was made from.
+pub(crate) type Temporary = (std::sync::Weak<dyn datafusion::catalog::TableProvider>, TableSpec);
 
 impl Engine {
     pub(crate) fn new(
@@ -36,6 +57,7 @@ impl Engine {
         mut config: SessionConfig,
         runtime: Arc<RuntimeEnv>,
         access: Access,
+        dialect: Option<Dialect>,
     ) -> Result<Self> {
         if config.options().catalog.default_catalog != FLUSS {
             config = config.with_default_catalog_and_schema(FLUSS, FLUSS);
@@ -52,22 +74,57 @@ impl Engine {
         fluss_functions::install(&mut *context.state_ref().write())?;
         context.register_udf(fluss_live::tables::proctime());
         context.register_relation_planner(Arc::new(FlinkRelations))?;
-        Ok(Self {
+        unnest::install(&context)?;
+        let cluster = Cluster { catalog: FLUSS.to_owned(), connection, database: FLUSS.to_owned() };
+        let engine = Self {
             context,
-            connection,
+            clusters: Arc::new(Mutex::new(vec![cluster.clone()])),
+            cluster,
             access,
-            prepared: Mutex::default(),
-            settings: Mutex::default(),
-            dialect: Mutex::default(),
-        })
+            prepared: Arc::default(),
+            settings: Arc::default(),
+            dialect: Arc::new(Mutex::new(dialect)),
+            first_dialect: dialect,
+            temporaries: Arc::default(),
+        };
+        engine.context.register_relation_planner(Arc::new(engine.hints()))?;
+        Ok(engine)
     }
 
-    /// Parses one statement in the session's dialect.
+    /// The same session, turned to the cluster that is `catalog`.
+    pub(crate) fn at(&self, catalog: &str) -> Result<Self> {
+        let clusters = self.clusters.lock();
+        if let Some(cluster) = clusters.iter().find(|cluster| cluster.catalog == catalog) {
+            return Ok(Self { cluster: cluster.clone(), ..self.clone() });
+        }
+        let names: Vec<_> = clusters.iter().map(|cluster| cluster.catalog.as_str()).collect();
+        let problem = match self.context.catalog(catalog) {
+            _ if catalog == FLINK_CATALOG => "holds only tables that have a 'connector'",
+            Some(_) => "is no Fluss cluster",
+            None => "does not exist",
+        };
+        Err(Error::not_found(format!(
+            "the catalog {catalog} {problem}. Use {}, or CREATE CATALOG.{}",
+            names.join(" or "),
+            did_you_mean(catalog, names.iter().copied())
+        )))
+    }
+
     pub(crate) fn parse(&self, state: &SessionState, tokens: Vec<TokenWithSpan>) -> Result<Parsed> {
-        parse(tokens, state.config_options(), *self.dialect.lock())
+        let scope = Scope {
+            config: state.config_options(),
+            clusters: self.clusters.lock().iter().map(|it| it.catalog.clone()).collect(),
+            dialect: self.dialect.lock().unwrap_or_default(),
+            is_streaming: self.settings.lock().is_streaming,
+        };
+        parse(tokens, &scope)
+    }
+
+    pub(crate) fn hints(&self) -> Hints {
+        Hints { access: self.access, settings: Arc::clone(&self.settings) }
     }
 
     pub(crate) fn client(&self) -> &Client {
-        self.connection.client()
+        self.cluster.connection.client()
     }
 }

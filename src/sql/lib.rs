@@ -12,6 +12,7 @@
 
 mod access;
 mod case;
+mod catalogs;
 mod command;
 mod computed;
 mod copy;
@@ -23,6 +24,7 @@ mod execution;
 mod flink;
 mod grammar;
 mod group_windows;
+mod hints;
 mod inner_values;
 mod inspect;
 mod live;
@@ -44,13 +46,19 @@ mod show;
 mod statement;
 mod table_spec;
 mod temporary;
+mod unnest;
+
+pub use fluss_functions::Dialect;
 
 pub use self::load::InsertMode;
 pub use self::output::{Output, StatementKind};
 pub use self::properties::Materialized;
-pub use self::script::{ScriptStatement, is_complete, split_script};
+pub use self::script::{ScriptStatement, is_complete, is_quit, split_script};
 pub use self::session::{FlussSession, FlussSessionBuilder};
 pub use self::statement::{Effect, Statement};
 
 /// The name of the Fluss catalog, and of the database that every cluster starts with.
 const FLUSS: &str = fluss_provider::CATALOG;
+/// The catalog and the database in which a session of Flink's begins.
+const FLINK_CATALOG: &str = "default_catalog";
+const FLINK_DATABASE: &str = "default_database";

@@ -25,9 +25,9 @@ use parking_lot::Mutex;
 use crate::command::{CreateTable, IfExists};
 use crate::engine::Engine;
 use crate::inspect::refuse_unbounded;
-use crate::names::{fluss_name, reference, resolve};
+use crate::names::resolve;
 use crate::output::Output;
-use crate::table_spec::{TableSpec, position};
+use crate::table_spec::position;
 use crate::{csv_load, live};
 
 /// Whether [`FlussSession::insert`](crate::FlussSession::insert) expects its table to exist.
@@ -56,7 +56,7 @@ impl Engine {
 
     async fn insert(
         &self,
-        table: TableReference,
+        mut table: TableReference,
         rows: SendableRecordBatchStream,
         mode: InsertMode,
     ) -> Result<u64> {
@@ -66,25 +66,21 @@ impl Engine {
         let schema = rows.schema();
         let mut created = None;
         if mode != InsertMode::Append {
-            let name = fluss_name(&resolved).ok_or_else(|| {
-                Error::unsupported(format!(
-                    "cannot create {resolved}: it lies outside the catalog `fluss`"
-                ))
+            let engine = self.at(&resolved.catalog).map_err(|error| {
+                Error::unsupported(format!("cannot create {resolved}: {error}"))
             })?;
-            let found = self.client().find_table(&name).await;
+            let if_exists =
+                if mode == InsertMode::Create { IfExists::Fail } else { IfExists::Keep };
+            let mut create = CreateTable::named(&resolved, if_exists);
+            let found = engine.client().find_table(&create.name).await;
             if mode == InsertMode::Create
                 || found.is_err_and(|error| error.kind() == ErrorKind::NotFound)
             {
-                let if_exists =
-                    if mode == InsertMode::Create { IfExists::Fail } else { IfExists::Keep };
-                let spec = TableSpec { columns: columns_of(&schema)?, ..TableSpec::default() };
-                created = Box::pin(
-                    self.create_table(&state, &CreateTable { name, spec, if_exists, like: None }),
-                )
-                .await?;
+                create.spec.columns = columns_of(&schema)?;
+                created = Box::pin(engine.create_table(&state, &create)).await?;
+                table = created.as_ref().map_or(table, |name| engine.reference(name));
             }
         }
-        let table = created.as_ref().map_or(table, reference);
         let target = match self.context.table_provider(table.clone()).await {
             Ok(target) => target,
             Err(error @ DataFusionError::Plan(_)) => {
@@ -163,11 +159,11 @@ impl Engine {
             return Output::nothing_written();
         };
         let write = async {
-            let target = self.context.table_provider(reference(&name)).await?;
+            let target = self.context.table_provider(self.reference(&name)).await?;
             self.run(
                 state,
                 settings,
-                &insert_plan(query.clone(), reference(&name), target, &targets)?,
+                &insert_plan(query.clone(), self.reference(&name), target, &targets)?,
             )
             .await
         };

@@ -1,6 +1,7 @@
 //! Materialized tables: Fluss tables that store the query which keeps them current.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{ArrayRef, Float64Array, RecordBatch, StringArray, TimestampMillisecondArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
@@ -9,16 +10,17 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use fluss_client::format::{TableName, type_mapper};
 use fluss_client::meta::TableInfo;
 use fluss_core::error::{Error, ErrorKind, Result};
+use fluss_functions::Dialect;
 use fluss_live::{Insert, Planner, Scope, Settings};
 
+use crate::FLUSS;
 use crate::command::{CreateTable, IfExists};
 use crate::engine::Engine;
 use crate::live::follows;
 use crate::load::insert_plan;
-use crate::names::reference;
 use crate::parse::tokenize;
 use crate::planning::Action;
-use crate::properties::{Materialized, ONLY_KEY};
+use crate::properties::{DEFAULT_FRESHNESS, Materialized, ONLY_KEY};
 
 pub(crate) fn listing_schema() -> SchemaRef {
     let instant = DataType::Timestamp(TimeUnit::Millisecond, Some("UTC".into()));
@@ -35,16 +37,48 @@ pub(crate) fn listing_schema() -> SchemaRef {
 }
 
 impl Engine {
+    /// What a table of this catalog has to store, so that `query` keeps the meaning that it has now.
+    pub(crate) fn definition_of(
+        &self,
+        query: String,
+        freshness: Option<Duration>,
+        state: &SessionState,
+    ) -> Materialized {
+        let options = state.config_options();
+        Materialized {
+            query,
+            catalog: Some(self.cluster.catalog.clone()).filter(|catalog| catalog != FLUSS),
+            database: options.catalog.default_schema.clone(),
+            dialect: self.dialect.lock().unwrap_or(Dialect::Flink),
+            zone: options.execution.time_zone.clone(),
+            ttl: self.settings.lock().ttl,
+            freshness: freshness.unwrap_or(DEFAULT_FRESHNESS),
+            refreshed_at: None,
+        }
+    }
+
     /// The query of `definition`, planned in a session that has nothing but what the definition holds.
     async fn plan_definition(
         &self,
         definition: &Materialized,
     ) -> Result<(SessionState, Settings, LogicalPlan)> {
-        let mut config = datafusion::prelude::SessionConfig::new()
-            .with_default_catalog_and_schema(crate::FLUSS, &definition.database);
+        let mut config = datafusion::prelude::SessionConfig::new();
         config.options_mut().execution.time_zone.clone_from(&definition.zone);
+        let (connection, runtime) = (self.cluster.connection.clone(), self.context.runtime_env());
         let engine =
-            Engine::new(self.connection.clone(), config, self.context.runtime_env(), self.access)?;
+            Engine::new(connection, config, runtime, self.access, Some(definition.dialect))?;
+        if let Some(catalog) = &definition.catalog {
+            let options = [("type".to_owned(), FLUSS.to_owned())];
+            engine.create_catalog(catalog, &options.into(), true)?;
+        }
+        let shared = engine.context.state_ref();
+        shared
+            .write()
+            .config_mut()
+            .options_mut()
+            .catalog
+            .default_schema
+            .clone_from(&definition.database);
         let (state, settings) = (
             engine.context.state(),
             Settings { is_streaming: true, ttl: definition.ttl, ..Settings::default() },
@@ -69,6 +103,13 @@ impl Engine {
         definition: &Materialized,
     ) -> Result<()> {
         let failed = |error: Error| error.context(format_args!("cannot create {}", create.name));
+        let current = self.at(&state.config_options().catalog.default_catalog);
+        if !current.is_ok_and(|it| it.cluster.connection.is_same(&self.cluster.connection)) {
+            return Err(failed(Error::invalid(format!(
+                "its query can only read its own catalog. USE CATALOG {} first.",
+                self.cluster.catalog
+            ))));
+        }
         let (own, settings, query) =
             self.plan_definition(definition).await.map_err(|error| match error.kind() {
                 ErrorKind::NotFound => failed(error.with_advice(
@@ -138,8 +179,10 @@ impl Engine {
         let mut columns: Vec<_> = query.schema().columns().into_iter().map(Expr::Column).collect();
         columns
             .extend((table.definition.primary_key == [ONLY_KEY]).then(|| lit(0).alias(ONLY_KEY)));
-        let (query, name) =
-            (LogicalPlanBuilder::from(query).project(columns)?.build()?, reference(&table.name));
+        let (query, name) = (
+            LogicalPlanBuilder::from(query).project(columns)?.build()?,
+            self.reference(&table.name),
+        );
         // A table that `*` stands for may have gained a column, which this one then lacks.
         let place = |field: &Arc<Field>| table.schema.index_of(field.name()).unwrap_or(usize::MAX);
         let targets: Vec<_> = query.schema().fields().iter().map(place).collect();

@@ -1,31 +1,23 @@
 //! Finding the database or table that a name means, and explaining a name that means none.
 
+use std::sync::Arc;
+
 use datafusion::common::{ResolvedTableReference, TableReference};
 use datafusion::execution::SessionState;
 use fluss_client::format::TableName;
 use fluss_core::error::{Error, Result, did_you_mean};
 
-use crate::FLUSS;
 use crate::engine::Engine;
-use crate::table_spec::position;
+use crate::table_spec::{TableSpec, position};
 
 pub(crate) fn resolve(state: &SessionState, table: TableReference) -> ResolvedTableReference {
     let defaults = &state.config_options().catalog;
     table.resolve(&defaults.default_catalog, &defaults.default_schema)
 }
 
-/// The Fluss table that a reference would mean, unless it lies in another catalog.
-pub(crate) fn fluss_name(table: &ResolvedTableReference) -> Option<TableName> {
-    (&*table.catalog == FLUSS).then(|| TableName::new(&*table.schema, &*table.table))
-}
-
 /// The table behind a `$` relation: `orders` for `orders$log`.
 pub(crate) fn without_suffix(table: &str) -> &str {
     table.split_once('$').map_or(table, |(table, _)| table)
-}
-
-pub(crate) fn reference(name: &TableName) -> TableReference {
-    TableReference::full(FLUSS, name.database.as_str(), name.table.as_str())
 }
 
 /// Finds `name` in `known`. Without an exact match, a single match in another case will do.
@@ -40,6 +32,24 @@ pub(crate) fn choose(what: &str, name: &str, mut known: Vec<String>) -> Result<S
 }
 
 impl Engine {
+    pub(crate) fn reference(&self, name: &TableName) -> TableReference {
+        TableReference::full(
+            self.cluster.catalog.as_str(),
+            name.database.as_str(),
+            name.table.as_str(),
+        )
+    }
+
+    /// What the table `name` was made from, if it is a temporary one.
+    pub(crate) async fn temporary_spec(&self, name: &TableReference) -> Option<TableSpec> {
+        if self.temporaries.lock().is_empty() {
+            return None;
+        }
+        let table = Arc::downgrade(&self.context.table_provider(name.clone()).await.ok()?);
+        let temporaries = self.temporaries.lock();
+        temporaries.iter().find(|(known, _)| known.ptr_eq(&table)).map(|(_, spec)| spec.clone())
+    }
+
     /// The spelling of the database that `name` means.
     pub(crate) async fn find_database(&self, name: &str) -> Result<String> {
         choose("database", name, self.client().databases().await?)
@@ -54,10 +64,11 @@ impl Engine {
                 table.table
             )));
         }
-        let name = fluss_name(table).filter(|name| name.database != "information_schema")?;
-        self.client()
-            .find_table(&TableName::new(&name.database, without_suffix(&name.table)))
-            .await
-            .err()
+        let engine = match self.at(&table.catalog) {
+            Ok(engine) => Some(engine).filter(|_| &*table.schema != "information_schema")?,
+            Err(error) => return self.context.catalog(&table.catalog).is_none().then_some(error),
+        };
+        let name = TableName::new(&*table.schema, without_suffix(&table.table));
+        engine.client().find_table(&name).await.err()
     }
 }

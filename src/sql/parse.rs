@@ -2,17 +2,18 @@
 
 use datafusion::common::config::ConfigOptions;
 use datafusion::sql::parser::{CopyToSource, CopyToStatement, DFParserBuilder, Statement as Ast};
+use datafusion::sql::sqlparser::ast::VisitMut;
 use datafusion::sql::sqlparser::dialect::{Dialect, dialect_from_str};
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 use fluss_core::error::{Error, Result};
 use fluss_core::types::{Tokens, is_word};
 
-use crate::command::{Command, CreateTable};
+use crate::command::{Command, CreateTable, Recognised};
 use crate::depth::check_depth;
-use crate::grammar::Recognised;
-use crate::procedures::Call;
+use crate::grammar::Scope;
+use crate::hints::Hint;
 use crate::script::SET_OPENERS;
-use crate::{flink, grammar, group_windows};
+use crate::{flink, grammar, group_windows, hints};
 
 /// A limit is needed because DataFusion allocates a slot for every number up to the highest.
 const MAX_PARAMETER: usize = 65_535;
@@ -20,8 +21,8 @@ const MAX_PARAMETER: usize = 65_535;
 pub(crate) enum Parsed {
     Command(Command),
     Set(String, String),
-    /// A statement for DataFusion's planner, and the table to make of its rows, if any.
-    Planned(Box<Ast>, Option<Box<CreateTable>>),
+    /// A statement for DataFusion's planner, the table to make of its rows, and its target's hint.
+    Planned(Box<Ast>, Option<Box<CreateTable>>, Option<Hint>),
     /// The tokens of each statement of a set.
     Together(Vec<Vec<TokenWithSpan>>),
 }
@@ -34,6 +35,7 @@ fn dialect(config: &ConfigOptions) -> Result<Box<dyn Dialect>> {
 
 fn is_blank(token: &TokenWithSpan) -> bool {
     matches!(token.token, Token::Whitespace(_) | Token::SemiColon)
+        && !hints::is_options(&token.token)
 }
 
 /// The tokens of one statement, without semicolons around it, and with each `?` numbered.
@@ -43,32 +45,18 @@ pub(crate) fn tokenize(sql: &str, config: &ConfigOptions) -> Result<Vec<TokenWit
         .map_err(|e| Error::invalid(format!("syntax error: {e}")))?;
     let (mut anonymous, mut numbered) = (0, false);
     for token in &mut tokens {
-        match &mut token.token {
-            Token::Placeholder(name) => {
-                if name == "?" {
-                    anonymous += 1;
-                    *name = format!("${anonymous}");
-                } else {
-                    numbered = true;
-                }
-                if name.get(1..).and_then(|number| number.parse::<usize>().ok())
-                    > Some(MAX_PARAMETER)
-                {
-                    return Err(Error::invalid(format!(
-                        "a statement has at most {MAX_PARAMETER} parameters"
-                    )));
-                }
+        if let Token::Placeholder(name) = &mut token.token {
+            if name == "?" {
+                anonymous += 1;
+                *name = format!("${anonymous}");
+            } else {
+                numbered = true;
             }
-            // Flink's hint looks like a comment, and ignoring it would silently return other rows.
-            Token::Whitespace(Whitespace::MultiLineComment(text))
-                if text.starts_with('+') && text.to_uppercase().contains("OPTIONS") =>
-            {
-                return Err(Error::unsupported(
-                    "Flink's OPTIONS hint is not supported: choose what to read with \
-                     fluss_scan('db.table', start => ..., stop => ...)",
-                ));
+            if name.get(1..).and_then(|number| number.parse::<usize>().ok()) > Some(MAX_PARAMETER) {
+                return Err(Error::invalid(format!(
+                    "a statement has at most {MAX_PARAMETER} parameters"
+                )));
             }
-            _ => {}
         }
     }
     if anonymous > 0 && numbered {
@@ -87,15 +75,8 @@ pub(crate) fn tokenize(sql: &str, config: &ConfigOptions) -> Result<Vec<TokenWit
     Ok(tokens)
 }
 
-pub(crate) fn parse(
-    mut tokens: Vec<TokenWithSpan>,
-    config: &ConfigOptions,
-    meaning: fluss_functions::Dialect,
-) -> Result<Parsed> {
-    let mut create = None;
-    if tokens.first().is_some_and(|first| is_word(&first.token, "CALL")) {
-        return Call::parse(&tokens).map(|call| Parsed::Command(Command::Call(call)));
-    }
+pub(crate) fn parse(mut tokens: Vec<TokenWithSpan>, scope: &Scope) -> Result<Parsed> {
+    let (config, mut create) = (scope.config, None);
     if tokens
         .first()
         .is_some_and(|first| is_word(&first.token, "BEGIN") || is_word(&first.token, "EXECUTE"))
@@ -109,7 +90,7 @@ pub(crate) fn parse(
         .first()
         .is_some_and(|first| grammar::OPENERS.iter().any(|word| is_word(&first.token, word)))
     {
-        match grammar::recognise(&tokens, config)? {
+        match grammar::recognise(&tokens, scope)? {
             Some(Recognised::Command(command)) => return Ok(Parsed::Command(command)),
             Some(Recognised::Set(key, value)) => return Ok(Parsed::Set(key, value)),
             Some(Recognised::CreateAs(table, query)) => (create, tokens) = (Some(table), query),
@@ -121,7 +102,8 @@ pub(crate) fn parse(
             None => {}
         }
     }
-    let tokens = fluss_functions::respell(flink::rewrite(tokens)?, meaning)?;
+    let hints = hints::take(&mut tokens, scope)?;
+    let tokens = fluss_functions::respell(flink::rewrite(tokens)?, scope.dialect)?;
     check_depth(&tokens, config.sql_parser.recursion_limit.get())?;
     let has_options = tokens
         .iter()
@@ -137,20 +119,25 @@ pub(crate) fn parse(
     let mut statement =
         statements.pop_front().ok_or_else(|| Error::invalid("expected a query after AS"))?;
     group_windows::rewrite(&mut statement)?;
-    rewrite(&mut statement, meaning)?;
-    Ok(Parsed::Planned(Box::new(statement), create))
+    let target = rewrite(&mut statement, hints, scope)?;
+    Ok(Parsed::Planned(Box::new(statement), create, target))
 }
 
-fn rewrite(statement: &mut Ast, meaning: fluss_functions::Dialect) -> Result<()> {
-    match statement {
-        Ast::Statement(statement) => fluss_functions::rewrite(statement, meaning)?,
-        Ast::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => {
-            fluss_functions::rewrite(query, meaning)?
-        }
-        Ast::Explain(explain) => rewrite(&mut explain.statement, meaning)?,
-        _ => {}
+/// Gives the statement its hints and its dialect's meaning, and returns the hint of its target.
+fn rewrite(statement: &mut Ast, hints: Vec<Hint>, scope: &Scope) -> Result<Option<Hint>> {
+    fn both(syntax: &mut impl VisitMut, hints: Vec<Hint>, scope: &Scope) -> Result<Option<Hint>> {
+        fluss_functions::rewrite(syntax, scope.dialect)?;
+        hints::attach(syntax, hints)
     }
-    Ok(())
+    match statement {
+        Ast::Statement(statement) => both(statement, hints, scope),
+        Ast::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => {
+            both(query, hints, scope)
+        }
+        Ast::Explain(explain) => rewrite(&mut explain.statement, hints, scope),
+        _ if hints.is_empty() => Ok(None),
+        _ => Err(hints::misplaced()),
+    }
 }
 
 /// Takes the words that open a statement set, if they come next.
@@ -215,7 +202,10 @@ mod tests {
     fn read(sql: &str) -> Result<Parsed> {
         let mut config = ConfigOptions::default();
         config.catalog.default_catalog = crate::FLUSS.to_owned();
-        parse(tokenize(sql, &config)?, &config, Default::default())
+        let clusters = vec![crate::FLUSS.to_owned()];
+        let scope =
+            Scope { config: &config, clusters, dialect: Default::default(), is_streaming: false };
+        parse(tokenize(sql, &config)?, &scope)
     }
 
     #[test]
@@ -261,10 +251,13 @@ mod tests {
             "DROP DATABASE IF EXISTS db CASCADE",
             "SHOW PARTITIONS t PARTITION (a = TRUE)",
             "SET 'table.local-time-zone' = 'UTC'",
+            "SET execution.runtime-mode = batch",
+            "CREATE CATALOG IF NOT EXISTS c WITH ('type' = 'fluss')",
+            "INSERT INTO t /*+ OPTIONS('a' = 'b') */ SELECT * FROM u /*+ OPTIONS('c' = 'd') */ x",
         ] {
             assert!(read(valid).is_ok(), "{valid}");
             for sql in fluss_testkit::fuzz::texts(valid, 150) {
-                if let Ok(Parsed::Planned(statement, _)) = read(&sql) {
+                if let Ok(Parsed::Planned(statement, ..)) = read(&sql) {
                     Relations::of(&statement);
                 }
             }

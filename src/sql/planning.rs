@@ -20,10 +20,9 @@ use crate::command::{Command, CreateTable, IfExists};
 use crate::computed::Showing;
 use crate::engine::Engine;
 use crate::inspect::contains;
-use crate::names::{fluss_name, resolve};
+use crate::names::resolve;
 use crate::parse::Parsed;
 use crate::relations::Relations;
-use crate::table_spec::TableSpec;
 use crate::{copy, csv_load, inner_values, parameters, select_names};
 
 /// What running a statement does.
@@ -40,8 +39,8 @@ pub(crate) type Tokens<'a> = dyn Fn() -> Result<Vec<TokenWithSpan>> + Sync + 'a;
 
 impl Engine {
     pub(crate) async fn plan(&self, state: &SessionState, tokens: &Tokens<'_>) -> Result<Action> {
-        let (statement, create) = match self.parse(state, tokens()?)? {
-            Parsed::Planned(statement, create) => (statement, create),
+        let (statement, create, hint) = match self.parse(state, tokens()?)? {
+            Parsed::Planned(statement, create, hint) => (statement, create, hint),
             Parsed::Command(command) => {
                 self.access.check_command(&command)?;
                 return Ok(Action::Command(command));
@@ -72,12 +71,11 @@ impl Engine {
         if create.is_some() {
             self.access.check_write()?;
         }
-        let showing =
-            Showing { shows_all: self.settings.lock().is_streaming, has_hidden: Arc::default() };
+        let showing = Showing::new(self.settings.lock().is_streaming);
         let plan = match self.plan_showing(state, *statement, tokens, &relations, &showing).await {
             // The statement may name a computed column.
             Err(error) if showing.has_hidden.load(Ordering::Relaxed) => {
-                let Parsed::Planned(statement, _) = self.parse(state, tokens()?)? else {
+                let Parsed::Planned(statement, ..) = self.parse(state, tokens()?)? else {
                     return Err(error);
                 };
                 Box::pin(self.plan_showing(
@@ -91,6 +89,7 @@ impl Engine {
             }
             planned => planned?,
         };
+        let plan = self.hints().on_target(plan, hint.as_ref())?;
         check_as_of(&plan)?;
         self.access.check_plan(&plan)?;
         self.refuse_twins(state, &plan, &relations).await?;
@@ -105,14 +104,10 @@ impl Engine {
             query if create.is_some() => query,
             // `SELECT INTO` makes a Fluss table, unless it names another catalog.
             LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(table)) => {
-                match fluss_name(&resolve(state, table.name.clone())) {
-                    Some(name) => {
-                        let create = CreateTable {
-                            name,
-                            spec: TableSpec::default(),
-                            if_exists: IfExists::Fail,
-                            like: None,
-                        };
+                let resolved = resolve(state, table.name.clone());
+                match self.at(&resolved.catalog).ok() {
+                    Some(_) => {
+                        let create = CreateTable::named(&resolved, IfExists::Fail);
                         return Ok(Action::CreateAs(Box::new(create), table.input));
                     }
                     None => LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(table)),
@@ -191,7 +186,7 @@ impl Engine {
                 }
                 guessed.push(column.clone());
             }
-            let Ok(Parsed::Planned(statement, _)) = self.parse(state, tokens.clone()) else {
+            let Ok(Parsed::Planned(statement, ..)) = self.parse(state, tokens.clone()) else {
                 return Err(needs_quotes(&column));
             };
             let plan = match to_plan(state, *statement, relations).await {

@@ -5,12 +5,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use datafusion::execution::SessionState;
 use fluss_client::format::TableName;
 use fluss_client::meta::Client;
 use fluss_core::error::{Error, Result};
 use fluss_core::options::parse_duration;
-use fluss_live::Settings;
+use fluss_functions::Dialect;
 
 /// A table that has this property shows its computed columns to every query. A table that Flink has
 /// made lacks it, and in batch mode `*` goes on meaning its stored columns.
@@ -20,13 +19,16 @@ const PREFIX: &str = "schema.datafusion.materialized.";
 const VERSION: &str = "1";
 /// The key of a result that has at most one row, since a Fluss key needs a column.
 pub(crate) const ONLY_KEY: &str = "__key";
-const DEFAULT_FRESHNESS: Duration = Duration::from_secs(60);
+pub(crate) const DEFAULT_FRESHNESS: Duration = Duration::from_secs(60);
 
 /// What a materialized table stores of its query.
 #[doc(hidden)]
 #[derive(Debug, Clone)]
 pub struct Materialized {
     pub(crate) query: String,
+    /// The name by which the query knows the table's own cluster, besides `fluss`.
+    pub(crate) catalog: Option<String>,
+    pub(crate) dialect: Dialect,
     /// The database of the names that have none.
     pub(crate) database: String,
     pub(crate) zone: Option<String>,
@@ -38,25 +40,6 @@ pub struct Materialized {
 }
 
 impl Materialized {
-    pub(crate) fn new(
-        query: String,
-        freshness: Option<Duration>,
-        state: &SessionState,
-        settings: &Settings,
-    ) -> Self {
-        let options = state.config_options();
-        let (database, zone) =
-            (options.catalog.default_schema.clone(), options.execution.time_zone.clone());
-        Self {
-            query,
-            database,
-            zone,
-            ttl: settings.ttl,
-            freshness: freshness.unwrap_or(DEFAULT_FRESHNESS),
-            refreshed_at: None,
-        }
-    }
-
     /// The definition in a table's custom properties, if they hold one.
     pub fn of(properties: &BTreeMap<String, String>) -> Result<Option<Self>> {
         let get = |name: &str| properties.get(&format!("{PREFIX}{name}")).cloned();
@@ -66,6 +49,11 @@ impl Materialized {
         }
         Ok(Some(Self {
             query,
+            catalog: get("catalog"),
+            dialect: match get("dialect").as_deref() {
+                Some("flink") => Dialect::Flink,
+                _ => Dialect::DataFusion,
+            },
             database: get("database").unwrap_or_default(),
             zone: get("time-zone"),
             ttl: get("state-ttl").as_deref().map(parse_duration).transpose()?,
@@ -79,6 +67,8 @@ impl Materialized {
         let all = [
             ("version", Some(VERSION.to_owned())),
             ("query", Some(self.query.clone())),
+            ("catalog", self.catalog.clone()),
+            ("dialect", (self.dialect == Dialect::Flink).then(|| "flink".to_owned())),
             ("database", Some(self.database.clone())),
             ("time-zone", self.zone.clone()),
             ("state-ttl", self.ttl.map(millis)),
@@ -104,7 +94,7 @@ mod tests {
         let mut stored: BTreeMap<_, _> =
             serde_json::from_str(include_str!("../../tests/fixtures/materialized-v1.json"))
                 .unwrap();
-        let Materialized { query, database, zone, ttl, freshness, refreshed_at } =
+        let Materialized { query, database, zone, ttl, freshness, refreshed_at, .. } =
             Materialized::of(&stored).unwrap().unwrap();
         assert_eq!(
             [query, database, zone.unwrap()],

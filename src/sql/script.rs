@@ -7,6 +7,8 @@ use datafusion::sql::sqlparser::tokenizer::{Location, Span, Token, Tokenizer};
 use fluss_core::error::{Error, Result};
 use fluss_core::types::is_word;
 
+use crate::hints::is_options;
+
 /// How many bytes are tokenized at once. Tokens take tens of times the memory of their text.
 const WINDOW: usize = 64 << 10;
 
@@ -45,6 +47,11 @@ pub fn is_complete(text: &str) -> bool {
     scan(text).is_ok_and(|(_, closed)| closed)
 }
 
+/// Whether a statement is the `QUIT` or `EXIT` that ends a script.
+pub fn is_quit(statement: &str) -> bool {
+    ["quit", "exit"].iter().any(|word| statement.trim().eq_ignore_ascii_case(word))
+}
+
 /// The statements, and whether a semicolon follows the last.
 fn scan(text: &str) -> Result<(Vec<ScriptStatement>, bool)> {
     // Where lines end in a bare CR, a `--` comment would swallow the rest of the script.
@@ -65,6 +72,10 @@ fn scan(text: &str) -> Result<(Vec<ScriptStatement>, bool)> {
     let (mut words, mut is_in_set, mut since) = (Vec::new(), false, 0);
     let ended = for_each_token(&mask(text), |token, bytes| {
         match token {
+            // A hint may be the last part of its statement.
+            Token::Whitespace(_) if is_options(token) => {
+                open.iter_mut().for_each(|open| open.0.end = bytes.end)
+            }
             Token::Whitespace(_) => {}
             Token::SemiColon if is_in_set => since = 0,
             Token::SemiColon => {

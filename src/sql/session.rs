@@ -10,6 +10,7 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use fluss_client::FlussConnection;
 use fluss_client::meta::TableInfo;
 use fluss_core::error::Result;
+use fluss_functions::Dialect;
 use fluss_live::{Insert, Settings};
 use futures::future::BoxFuture;
 
@@ -56,6 +57,7 @@ pub struct FlussSessionBuilder {
     config: SessionConfig,
     runtime: Option<Arc<RuntimeEnv>>,
     access: Access,
+    dialect: Option<Dialect>,
 }
 
 impl FlussSessionBuilder {
@@ -85,10 +87,17 @@ impl FlussSessionBuilder {
         self
     }
 
+    /// Whose meaning a name has where DataFusion and Flink differ. By default it is DataFusion's,
+    /// but Flink's in the query of a materialized table. `SET 'table.sql-dialect'` changes it.
+    pub fn dialect(mut self, dialect: Dialect) -> Self {
+        self.dialect = Some(dialect);
+        self
+    }
+
     /// Makes the session, without connecting.
     pub fn build(self) -> Result<FlussSession> {
-        let Self { connection, config, runtime, access } = self;
-        let engine = Engine::new(connection, config, runtime.unwrap_or_default(), access)?;
+        let Self { connection, config, runtime, access, dialect } = self;
+        let engine = Engine::new(connection, config, runtime.unwrap_or_default(), access, dialect)?;
         Ok(FlussSession { engine: Arc::new(engine), shapes: Arc::default() })
     }
 }
@@ -102,7 +111,13 @@ impl FlussSession {
     /// Starts setting up a session.
     pub fn builder(connection: FlussConnection) -> FlussSessionBuilder {
         let access = Access { read_only: false, external: true };
-        FlussSessionBuilder { connection, config: SessionConfig::new(), runtime: None, access }
+        FlussSessionBuilder {
+            connection,
+            config: SessionConfig::new(),
+            runtime: None,
+            access,
+            dialect: None,
+        }
     }
 
     /// DataFusion's context, to register functions and tables in. Statements run on it directly
@@ -113,7 +128,7 @@ impl FlussSession {
 
     /// The connection behind the catalog `fluss`.
     pub fn connection(&self) -> &FlussConnection {
-        &self.engine.connection
+        &self.engine.cluster.connection
     }
 
     /// Plans exactly one statement, and changes nothing.
@@ -138,11 +153,17 @@ impl FlussSession {
     }
 }
 
-/// What jobs need of a session.
+/// What jobs and the shell need of a session.
 #[doc(hidden)]
 impl FlussSession {
     pub fn settings(&self) -> Settings {
         self.engine.settings.lock().clone()
+    }
+
+    /// [`FlussConnection::close`], for the connection of each catalog.
+    pub async fn close(&self) {
+        futures::future::join_all(self.engine.connections().iter().map(FlussConnection::close))
+            .await;
     }
 
     /// The `INSERT` that keeps a materialized table current, or with `once` brings it up to the present.
@@ -169,7 +190,8 @@ impl FlussSession {
         Box::pin(async move {
             let state = self.engine.context.state();
             let is_streaming = self.engine.settings.lock().is_streaming;
-            let shape = Shape::of(sql, state.config_options()).filter(|_| !is_streaming);
+            let shape = Shape::of(sql, state.config_options(), *self.engine.dialect.lock())
+                .filter(|_| !is_streaming);
             if let Some(shape) = &shape
                 && let Some(output) = self.shapes.run(&self.engine, &state, shape).await?
             {
@@ -188,7 +210,7 @@ impl FlussSession {
 impl fmt::Debug for FlussSession {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("FlussSession")
-            .field("connection", &self.engine.connection)
+            .field("connection", &self.engine.cluster.connection)
             .field("access", &self.engine.access)
             .finish_non_exhaustive()
     }

@@ -7,12 +7,12 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::execution::SessionState;
 use fluss_core::error::{Error, Result};
 
-use crate::FLUSS;
-use crate::command::{Name, Show};
+use crate::command::{Database, Name, Show};
 use crate::ddl::partition_values;
 use crate::engine::Engine;
 use crate::materialized::listing_schema;
 use crate::output::{Output, StatementKind};
+
 use crate::properties::Materialized;
 use crate::table_spec::TableSpec;
 
@@ -21,10 +21,11 @@ impl Show {
         let name = match self {
             Self::Catalogs | Self::CurrentCatalog => "catalog_name",
             Self::Databases | Self::CurrentDatabase => "database_name",
-            Self::Tables { .. } => "table_name",
+            Self::Procedures => "procedure_name",
+            Self::Tables(_) => "table_name",
             Self::Partitions { .. } => "partition_name",
             Self::Create(_) => "definition",
-            Self::Materialized { .. } => return listing_schema(),
+            Self::Materialized(_) => return listing_schema(),
         };
         Arc::new(Schema::new(vec![Field::new(name, DataType::Utf8, false)]))
     }
@@ -34,32 +35,34 @@ impl Engine {
     pub(crate) async fn show(&self, state: &SessionState, show: &Show) -> Result<Output> {
         let defaults = &state.config_options().catalog;
         let mut rows = match show {
-            Show::Catalogs => self.context.catalog_names(),
+            Show::Catalogs => self.catalog_names(),
             Show::CurrentCatalog => vec![defaults.default_catalog.clone()],
             Show::CurrentDatabase => vec![defaults.default_schema.clone()],
-            Show::Databases if defaults.default_catalog == FLUSS => {
-                self.client().databases().await?
-            }
-            Show::Databases => self
-                .context
-                .catalog(&defaults.default_catalog)
-                .map(|catalog| catalog.schema_names())
-                .unwrap_or_default(),
-            Show::Tables { database } => {
-                let database = self.find_database(database).await?;
-                let mut names = self.client().tables(&database).await?;
+            Show::Databases => match self.at(&defaults.default_catalog) {
+                Ok(engine) => engine.client().databases().await?,
+                Err(_) => {
+                    let catalog = self.context.catalog(&defaults.default_catalog);
+                    catalog.map(|catalog| catalog.schema_names()).unwrap_or_default()
+                }
+            },
+            Show::Procedures => Vec::new(),
+            Show::Tables(Database { catalog, name }) => {
+                let engine = self.at(catalog)?;
+                let database = engine.find_database(name).await?;
+                let mut names = engine.client().tables(&database).await?;
                 // The catalog also lists views and external tables, but cannot report an error, so
                 // the client is asked first.
                 let schema =
-                    self.context.catalog(FLUSS).and_then(|catalog| catalog.schema(&database));
+                    self.context.catalog(catalog).and_then(|catalog| catalog.schema(&database));
                 names.extend(schema.map(|schema| schema.table_names()).unwrap_or_default());
                 names
             }
             Show::Partitions { table, filter } => {
-                let table = self.client().find_table(table).await?;
+                let engine = self.at(&table.catalog)?;
+                let table = engine.client().find_table(&table.exact).await?;
                 let wanted = partition_values(&table, filter)?;
                 let mut names = Vec::new();
-                for partition in self.client().partitions(&table).await? {
+                for partition in engine.client().partitions(&table).await? {
                     if wanted
                         .iter()
                         .zip(&partition.values)
@@ -76,10 +79,10 @@ impl Engine {
                 }
                 names
             }
-            Show::Materialized { database } => {
+            Show::Materialized(Database { catalog, name }) => {
                 return Ok(Output::of(
                     StatementKind::Query,
-                    self.list_materialized(database).await?,
+                    self.at(catalog)?.list_materialized(name).await?,
                 ));
             }
             Show::Create(name) => vec![self.definition(name).await?],
@@ -91,7 +94,10 @@ impl Engine {
     }
 
     async fn definition(&self, name: &Name) -> Result<String> {
-        let Name { exact, folded } = name;
+        let Name { catalog, exact, folded } = name;
+        if let Some(spec) = self.temporary_spec(folded).await {
+            return Ok(spec.to_sql(exact, None).replacen("CREATE", "CREATE TEMPORARY", 1));
+        }
         // Only views and external tables keep the SQL that defined them.
         let provider = self.context.table_provider(folded.clone()).await;
         if let Some(text) =
@@ -99,7 +105,7 @@ impl Engine {
         {
             return Ok(text.to_owned());
         }
-        match self.client().find_table(exact).await {
+        match self.at(catalog)?.client().find_table(exact).await {
             Ok(table) => {
                 let materialized = Materialized::of(&table.definition.custom_properties)?;
                 Ok(TableSpec::of(&table.definition).to_sql(&table.name, materialized.as_ref()))

@@ -8,12 +8,11 @@ use chrono::{DateTime, Utc};
 use datafusion::common::ScalarValue;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, WriteOp};
-use fluss_core::error::{Error, Result};
+use fluss_core::error::Result;
 use fluss_live::{Insert, Settings, change_schema};
 use futures::future::BoxFuture;
 
 use crate::command::Command;
-use crate::ddl::drop_from_memory;
 use crate::engine::Engine;
 use crate::execution::kind_of;
 use crate::output::{Output, StatementKind, count_schema};
@@ -57,6 +56,9 @@ impl Statement {
                 Effect::Cluster
             }
             Action::Command(Command::Ddl(_)) => Effect::Cluster,
+            Action::Command(Command::Call { call, .. }) if call.changes_cluster() => {
+                Effect::Cluster
+            }
             _ if self.kind() == StatementKind::Command => Effect::Session,
             _ => Effect::Other,
         }
@@ -108,7 +110,7 @@ impl Statement {
         match self.action.as_ref() {
             Action::Plan(plan) => kind_of(plan),
             Action::CreateAs(..) | Action::Together(_) => StatementKind::Write,
-            Action::Command(Command::Show(_) | Command::Call(_)) => StatementKind::Query,
+            Action::Command(Command::Show(_) | Command::Call { .. }) => StatementKind::Query,
             Action::Command(_) => StatementKind::Command,
         }
     }
@@ -132,7 +134,7 @@ impl Statement {
                 }
             }
             (_, Action::Command(Command::Show(show))) => show.schema(),
-            (_, Action::Command(Command::Call(call))) => call.schema(),
+            (_, Action::Command(Command::Call { call, .. })) => call.schema(),
             _ => Arc::new(Schema::empty()),
         }
     }
@@ -210,6 +212,7 @@ impl Statement {
             }
             Action::CreateAs(create, query) => {
                 let query = parameters::bind(state, query, &self.parameters, values)?;
+                let engine = engine.at(&create.catalog)?;
                 return Box::pin(engine.create_as(state, &self.settings, create, &query)).await;
             }
             Action::Together(plans) => {
@@ -221,9 +224,21 @@ impl Statement {
                 parameters::check_count(0, values.len())?;
                 match command {
                     Command::Show(show) => return Box::pin(engine.show(state, show)).await,
-                    Command::Call(call) => return Box::pin(call.run(engine.client())).await,
-                    Command::Dialect(dialect) => *engine.dialect.lock() = *dialect,
-                    Command::Ddl(ddl) => Box::pin(engine.run_ddl(state, ddl)).await?,
+                    Command::Call { catalog, call } => {
+                        return Box::pin(call.run(engine.at(catalog)?.client())).await;
+                    }
+                    Command::Dialect(dialect) => {
+                        *engine.dialect.lock() = dialect.or(engine.first_dialect)
+                    }
+                    Command::CreateCatalog { name, options, if_not_exists } => {
+                        engine.create_catalog(name, options, *if_not_exists)?
+                    }
+                    Command::DropCatalog { name, if_exists } => {
+                        engine.drop_catalog(name, *if_exists)?
+                    }
+                    Command::Ddl(ddl) => {
+                        Box::pin(engine.at(ddl.catalog())?.run_ddl(state, ddl)).await?
+                    }
                     Command::Use { catalog, database } => {
                         Box::pin(engine.use_database(catalog, database.as_deref())).await?
                     }
@@ -232,12 +247,7 @@ impl Statement {
                         Box::pin(engine.create_temporary(state, create)).await?
                     }
                     Command::DropTemporary { name, if_exists } => {
-                        if !drop_from_memory(state, &name.folded)? && !if_exists {
-                            return Err(Error::not_found(format!(
-                                "there is no temporary table {}",
-                                name.folded
-                            )));
-                        }
+                        Box::pin(engine.drop_temporary(state, name, *if_exists)).await?
                     }
                 }
             }

@@ -47,6 +47,8 @@ pub(super) struct Label {
     pub(super) lines: Vec<String>,
     pub(super) tables: Range<usize>,
     pub(super) inputs: Vec<usize>,
+    /// Whether it may delete rows that it has not given, because it starts in the middle of a changelog.
+    pub(super) is_partial: bool,
 }
 
 /// A source, and what its branches need of it.
@@ -160,6 +162,7 @@ impl<'a> Builder<'a> {
             }],
             tables: self.labels.last().map_or(0, |last| last.tables.end)..self.layout.len(),
             inputs: inputs.iter().map(|input| input.node).collect(),
+            is_partial: inputs.iter().any(|input| self.labels[input.node].is_partial),
         });
         number
     }

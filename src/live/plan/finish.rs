@@ -61,6 +61,12 @@ impl Builder<'_> {
                 rel.node = self.node("Latest", detail, operator, &[&rel]);
             }
         }
+        if self.labels.iter().any(|label| label.is_partial && !label.tables.is_empty()) {
+            return Err(refusal(
+                "with its 'scan.startup.mode', a primary-key table gives changes to rows that the query has not seen",
+                "Use 'full', or read table$changelog, whose changes are plain rows.",
+            ));
+        }
         if self.layout.len() > usize::from(u16::MAX) {
             return Err(refusal(
                 "it has too many operators and aggregates",

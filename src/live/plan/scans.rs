@@ -9,7 +9,7 @@ use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{LogicalPlan, TableScan};
 use datafusion::physical_expr::expressions::Column;
-use fluss_client::read::{FlussSource, ReadSpec, Shape, StopCursor};
+use fluss_client::read::{FlussSource, ReadSpec, Shape, StartCursor, StopCursor};
 use fluss_core::error::Result;
 use fluss_core::source::Source;
 use fluss_provider::{as_fluss, source_behind};
@@ -20,7 +20,7 @@ use crate::calc::{self, Calc};
 use crate::codec::Codec;
 use crate::delta::loose;
 use crate::operators::{Keys, OldRows};
-use crate::tables::Declared;
+use crate::tables::{ConnectorOptions, Declared};
 use crate::time::Timing;
 
 fn address(scan: &TableScan) -> usize {
@@ -99,13 +99,16 @@ impl Builder<'_> {
     /// they see the same changes in the same step.
     fn input(&mut self, source: Arc<dyn Source>) -> Result<usize> {
         let table = current_rows(&*source).filter(|_| self.scope.follows_tables());
+        let zone = self.state.config_options().execution.time_zone.as_deref();
+        let start =
+            table.map(|it| ConnectorOptions::of(it.first_table()).start(zone)).transpose()?;
         let is_same = |other: &Wanted| {
             let both = table.zip(as_fluss(&*other.source).filter(|_| other.is_table));
             both.is_some_and(|(a, b)| {
                 a.spec().tables == b.spec().tables
+                    && start.as_ref() == Some(&b.spec().start)
                     && a.layout().width == b.layout().width
-                    && a.connection().options().bootstrap_servers()
-                        == b.connection().options().bootstrap_servers()
+                    && a.connection().options() == b.connection().options()
             })
         };
         if let Some(known) = self.inputs.iter().position(is_same) {
@@ -116,8 +119,12 @@ impl Builder<'_> {
         self.inputs.push(Wanted {
             is_table: table.is_some(),
             kinds: table.filter(|_| has_changes).map(|table| table.layout().width),
-            source: match table {
-                Some(table) => Arc::new(changes_of(table, StopCursor::Never)?),
+            source: match table.zip(start) {
+                Some((table, start)) => {
+                    let log = changes_of(table, StopCursor::Never)?;
+                    let spec = ReadSpec { start, ..log.spec().clone() };
+                    Arc::new(FlussSource::new(log.connection(), spec, log.tables())?)
+                }
                 None if self.is_resumable => source,
                 None => source.for_query()?.unwrap_or(source),
             },
@@ -164,7 +171,17 @@ impl Builder<'_> {
         let name = source.name();
         let name =
             name.strip_suffix("$log").filter(|_| self.inputs[input].is_table).unwrap_or(&name);
-        let node = self.node("Scan", format!("{name} [{names}]"), Calc::default(), &[]);
+        let start = as_fluss(&*source).map(|it| &it.spec().start);
+        let start =
+            start.filter(|start| self.inputs[input].is_table && **start != StartCursor::Full);
+        let from = match start {
+            Some(StartCursor::Timestamp(time)) => format!(" from {time}"),
+            Some(StartCursor::Latest) => " from latest".to_owned(),
+            Some(_) => " from earliest".to_owned(),
+            None => String::new(),
+        };
+        let node = self.node("Scan", format!("{name} [{names}]{from}"), Calc::default(), &[]);
+        self.labels[node].is_partial = retracts && start.is_some();
         let mut rel = Rel {
             branch: Some(self.leaves.len()),
             input: Some(input),

@@ -16,6 +16,7 @@ use fluss_provider::FlussTable;
 use futures::future::BoxFuture;
 
 use super::clock::is_proctime;
+use super::options::ConnectorOptions;
 
 type Planned = DataFusionResult<Arc<dyn ExecutionPlan>>;
 
@@ -74,6 +75,9 @@ pub fn as_of(table: LogicalPlan, time: Option<Column>) -> Result<LogicalPlan> {
                 scan.table_name
             );
             return Err(Error::invalid(message).into());
+        }
+        if let Some(table) = table.downcast_ref::<FlussTable>() {
+            ConnectorOptions::of(table.source().first_table()).check_lookup()?;
         }
         scan.source = provider_as_source(Arc::new(AsOf { table, time: time.clone() }));
         Ok(Transformed::yes(LogicalPlan::TableScan(scan)))

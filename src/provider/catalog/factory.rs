@@ -38,20 +38,13 @@ impl FlussTableFactory {
     }
 
     fn connection(&self, client: &BTreeMap<&str, &str>) -> Result<FlussConnection> {
-        // The session's password goes to the session's cluster, and nowhere else.
-        let base = match (&self.connection, client.get("bootstrap.servers")) {
-            (Some(ours), _) if client.is_empty() => return Ok(ours.clone()),
-            (Some(ours), None) => ours.options().clone(),
-            (Some(ours), Some(servers)) if *servers == ours.options().bootstrap_servers() => {
-                ours.options().clone()
+        match &self.connection {
+            Some(ours) => ours.derive(client),
+            None if client.contains_key("bootstrap.servers") => {
+                FlussConnection::new(ClientOptions::default()).derive(client)
             }
-            (Some(ours), Some(_)) => ours.options().anonymous(),
-            (None, Some(_)) => ClientOptions::default(),
-            (None, None) => return Err(Error::invalid("option 'bootstrap.servers' is missing")),
-        };
-        Ok(FlussConnection::new(
-            client.iter().try_fold(base, |options, (key, value)| options.with(key, value))?,
-        ))
+            None => Err(Error::invalid("option 'bootstrap.servers' is missing")),
+        }
     }
 
     fn create_table<'a>(

@@ -17,6 +17,7 @@ use fluss_core::error::Result;
 pub use self::call::{is_stream, source_behind};
 pub use self::factory::FlussTableFactory;
 pub use self::live::{CATALOG, Dress, FlussCatalog, with_calls, with_dress};
+pub use self::scan_function::install_scan;
 use crate::connectors;
 
 /// Makes a cluster available in `ctx`, without connecting to it.
@@ -39,5 +40,5 @@ pub fn install_fluss(ctx: &SessionContext, connection: &FlussConnection) -> Resu
     ctx.register_catalog(CATALOG, Arc::new(FlussCatalog::new(connection.clone())));
     let factory = FlussTableFactory::default().with_connection(connection.clone());
     ctx.state_ref().write().table_factories_mut().insert("FLUSS".to_owned(), Arc::new(factory));
-    Ok(ctx.register_relation_planner(Arc::new(scan_function::FlussScan(connection.clone())))?)
+    install_scan(ctx, CATALOG, connection)
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::logical_expr::planner::{
     RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
+use datafusion::prelude::SessionContext;
 use datafusion::sql::sqlparser::ast::TableFactor;
 use fluss_client::FlussConnection;
 use fluss_client::read::{FlussSource, ReadOptions, ReadSpec};
@@ -17,7 +18,21 @@ use super::live::CATALOG;
 use crate::table::FlussTable;
 
 #[derive(Debug)]
-pub(super) struct FlussScan(pub(super) FlussConnection);
+struct FlussScan {
+    catalog: String,
+    connection: FlussConnection,
+}
+
+/// Makes `fluss_scan` read through `connection` while `catalog` is the current one. The scan of the
+/// catalog `fluss` serves every catalog that has none of its own.
+pub fn install_scan(
+    ctx: &SessionContext,
+    catalog: &str,
+    connection: &FlussConnection,
+) -> Result<()> {
+    let scan = FlussScan { catalog: catalog.to_owned(), connection: connection.clone() };
+    Ok(ctx.register_relation_planner(Arc::new(scan))?)
+}
 
 impl RelationPlanner for FlussScan {
     fn plan_relation(
@@ -25,7 +40,11 @@ impl RelationPlanner for FlussScan {
         relation: TableFactor,
         context: &mut dyn RelationPlannerContext,
     ) -> datafusion::error::Result<RelationPlanning> {
-        let connection = self.0.clone();
+        let (catalog, connection) = (self.catalog.clone(), self.connection.clone());
+        let current = &context.context_provider().options().catalog.default_catalog;
+        if catalog != CATALOG && catalog != *current {
+            return Ok(RelationPlanning::Original(Box::new(relation)));
+        }
         plan_call(
             relation,
             context,
@@ -38,7 +57,7 @@ impl RelationPlanner for FlussScan {
                     ));
                 }
                 let defaults = &config.catalog;
-                let is_in_fluss = defaults.default_catalog == CATALOG;
+                let is_in_fluss = defaults.default_catalog == catalog;
                 let database = if is_in_fluss { &defaults.default_schema } else { "fluss" };
                 let spec = spec(&arguments, database).map_err(|e| e.context("fluss_scan"))?;
                 let connection = connection.clone();

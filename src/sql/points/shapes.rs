@@ -8,9 +8,10 @@ use datafusion::common::ScalarValue;
 use datafusion::config::ConfigOptions;
 use datafusion::execution::SessionState;
 use datafusion::sql::planner::object_name_to_table_reference;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Whitespace};
 use fluss_core::error::Result;
 use fluss_core::types::is_word;
+use fluss_functions::Dialect;
 use lru::LruCache;
 use parking_lot::Mutex;
 
@@ -18,10 +19,10 @@ use super::point::Point;
 use super::template::Template;
 use crate::engine::Engine;
 use crate::output::Output;
-use crate::parameters;
 use crate::parse::{Parsed, tokenize};
 use crate::planning::Action;
 use crate::relations::Relations;
+use crate::{hints, parameters};
 
 const KEPT_SHAPES: NonZero<usize> = NonZero::new(64).unwrap();
 /// A longer statement is not worth looking at twice.
@@ -84,8 +85,11 @@ fn literal(tokens: &[Token]) -> Option<(ScalarValue, &[Token])> {
 }
 
 impl Shape {
-    pub(crate) fn of(sql: &str, config: &ConfigOptions) -> Option<Self> {
+    pub(crate) fn of(sql: &str, config: &ConfigOptions, dialect: Option<Dialect>) -> Option<Self> {
         let all = (sql.len() <= LONGEST).then(|| tokenize(sql, config).ok())??;
+        if all.iter().any(|token| hints::text_of(&token.token).is_some()) {
+            return None;
+        }
         let all = all.into_iter().map(|token| token.token);
         let all: Vec<_> = all.filter(|token| !matches!(token, Token::Whitespace(_))).collect();
         if !is_word(all.first()?, "SELECT")
@@ -104,6 +108,10 @@ impl Shape {
                 rest = after;
             }
         }
+        // The same text has another plan in another dialect, so this mark keeps the two apart.
+        shape.tokens.extend(
+            (dialect == Some(Dialect::Flink)).then_some(Token::Whitespace(Whitespace::Space)),
+        );
         Some(shape)
     }
 
@@ -128,7 +136,7 @@ impl Shape {
         let template = Template::new(state, &plan, types).await?;
         // A view's plan is pasted in, and only its table would be checked for changes.
         let config = state.config_options();
-        let Parsed::Planned(statement, _) = engine.parse(state, tokens().ok()?).ok()? else {
+        let Parsed::Planned(statement, ..) = engine.parse(state, tokens().ok()?).ok()? else {
             return None;
         };
         let [name] = <[_; 1]>::try_from(Relations::of(&statement).tables).ok()?;
@@ -145,7 +153,7 @@ mod tests {
 
     #[test]
     fn statements_have_one_shape_if_they_differ_only_in_keys_and_spacing() {
-        let of = |sql: &str| Shape::of(sql, &ConfigOptions::default());
+        let of = |sql: &str| Shape::of(sql, &ConfigOptions::default(), None);
         let shape = of("SELECT v = 1 FROM t WHERE a = -7 AND b = 'it''s' AND c > 2").unwrap();
         assert_eq!(shape.literals, [ScalarValue::from(-7_i64), "it's".into()]);
         for (sql, is_same) in [
