@@ -9,6 +9,7 @@ mod embedding;
 mod faults;
 mod files;
 mod flight;
+mod flink_sql;
 mod functions;
 mod jobs;
 mod lake;

@@ -7,6 +7,7 @@ use crate::support::Db;
 async fn sql_examples_run() {
     let pages = [
         include_str!("../../docs/ddl.md"),
+        include_str!("../../docs/flink-sql.md"),
         include_str!("../../docs/live.md"),
         include_str!("../../docs/reading.md"),
         include_str!("../../docs/streams.md"),
