@@ -1,6 +1,6 @@
 //! What a lake offers, whatever its format.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
@@ -20,6 +20,8 @@ pub(crate) trait Format: Send + Sync {
 
     async fn listing(&self, snapshot: i64) -> Result<Listing>;
 
+    async fn commit_before(&self, millis: i64) -> Result<Option<Commit>>;
+
     fn snapshots_schema(&self) -> SchemaRef;
 
     /// A row for each snapshot, in the columns of the format's own `snapshots` table.
@@ -32,6 +34,13 @@ pub struct Head {
     pub snapshot: Option<i64>,
     /// Whether it has the columns [`PLACES`].
     pub has_places: bool,
+}
+
+/// A snapshot, and when it was committed, in milliseconds since 1970.
+#[derive(Debug, Clone, Copy)]
+pub struct Commit {
+    pub snapshot: i64,
+    pub millis: i64,
 }
 
 /// One snapshot's partitions.
@@ -66,6 +75,9 @@ pub trait Contents: Send + Sync {
     fn has_buckets(&self, count: i32) -> bool;
 
     fn size(&self, share: Share) -> Size;
+
+    /// The paths of all files that decide its rows, unless only the format's own reader knows them.
+    fn files(&self) -> Option<BTreeSet<&str>>;
 
     /// The last item is empty, and its `first` is the number of rows in the share.
     fn read(self: Arc<Self>, share: Share, request: Request) -> BoxStream<'static, Result<Rows>>;

@@ -23,7 +23,8 @@ mod source;
 mod table;
 
 pub use self::contract::{
-    Contents, Filter, Head, Listing, PLACES, Partition, Request, Resources, Rows, Share, Size,
+    Commit, Contents, Filter, Head, Listing, PLACES, Partition, Request, Resources, Rows, Share,
+    Size,
 };
 pub use self::source::{Description, Naming};
 pub use self::table::Lake;

@@ -13,7 +13,7 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 
-use crate::contract::{Format, Head, Listing};
+use crate::contract::{Commit, Format, Head, Listing};
 use crate::source::Description;
 
 /// How many listings are kept: the latest, and the one that running queries may still read.
@@ -50,6 +50,11 @@ impl Lake {
 
     pub async fn head(&self) -> Result<Head> {
         self.ask(|format| async move { format.head().await }).await
+    }
+
+    /// The last snapshot from before a time that the lake still has.
+    pub async fn commit_before(&self, millis: i64) -> Result<Option<Commit>> {
+        self.ask(|format| async move { format.commit_before(millis).await }).await
     }
 
     pub fn snapshots_schema(&self) -> SchemaRef {

@@ -21,6 +21,7 @@ use fluss_core::error::{Error, Result};
 use fluss_core::types::is_word;
 use fluss_live::tables::as_of;
 use fluss_live::windows::{Grid, Windows, length, windowed};
+use fluss_provider::travel;
 
 /// Each window function, with the names of its lengths. The last may be left out if it is `offset`.
 pub(crate) const WINDOWS: [(&str, &[&str]); 4] = [
@@ -99,6 +100,7 @@ pub(crate) fn rewrite(mut tokens: Tokens) -> Result<Tokens> {
             while start >= 2 && tokens[start - 1].token == Token::Period {
                 start -= 2;
             }
+            check_place(&tokens[..=start])?;
             tokens.splice(end..end, spelled(")"));
             tokens.splice(at..at + 4, spelled(") ,"));
             tokens.splice(start..start, spelled("as_of ( ( SELECT * FROM"));
@@ -106,6 +108,28 @@ pub(crate) fn rewrite(mut tokens: Tokens) -> Result<Tokens> {
         at += 1;
     }
     Ok(tokens)
+}
+
+/// Refuses `FOR SYSTEM_TIME AS OF` after the name that `tokens` end with, unless that is of a table
+/// which is read.
+fn check_place(tokens: &[TokenWithSpan]) -> Result<()> {
+    let follows = |words: &str| {
+        let at = tokens.len().checked_sub(words.split(' ').count() + 1);
+        at.is_some_and(|at| sees(tokens, at, words))
+    };
+    if ["DELETE FROM", "UPDATE", "INTO", "TRUNCATE", "TRUNCATE TABLE"].into_iter().any(follows) {
+        return Err(Error::invalid(
+            "a table's past cannot be changed: FOR SYSTEM_TIME AS OF is for the tables that a statement reads",
+        ));
+    }
+    let is_name = tokens.last().is_some_and(|it| matches!(it.token, Token::Word(_)));
+    if !is_name || !["FROM", "JOIN", "USING", ",", "("].into_iter().any(follows) {
+        return Err(Error::invalid(
+            "FOR SYSTEM_TIME AS OF goes right after the name of a table or a view, before its alias: \
+             FROM orders FOR SYSTEM_TIME AS OF TIMESTAMP '2024-02-29 12:00:00' AS o",
+        ));
+    }
+    Ok(())
 }
 
 /// Rewrites the argument `TABLE name [PARTITION BY keys]` that begins at `at`.
@@ -187,8 +211,11 @@ impl RelationPlanner for FlinkRelations {
         let window = WINDOWS.iter().find(|(known, _)| *known == name);
         let plan = match (given.as_deref(), window) {
             (Some([(_, table @ Expr::Subquery(_)), (_, time)]), _) if name == AS_OF => {
-                let time = present(time, context)?;
-                as_of(rows(table, context)?, time)?
+                let table = rows(table, context)?;
+                match (column(time, context), arguments_of(time, "proctime")) {
+                    (None, None) => travel(table, time, context)?,
+                    (column, _) => as_of(table, column)?,
+                }
             }
             (Some([(_, table @ Expr::Subquery(_)), rest @ ..]), Some(window)) => {
                 plan_windows(rows(table, context)?, *window, rest, context)?
@@ -199,19 +226,16 @@ impl RelationPlanner for FlinkRelations {
     }
 }
 
-/// The column that `time` names, or `None` for `PROCTIME()` itself.
-fn present(time: &Expr, context: &dyn RelationPlannerContext) -> Result<Option<Column>> {
+/// The column that `time` is, which makes the clause that of a lookup.
+fn column(time: &Expr, context: &dyn RelationPlannerContext) -> Option<Column> {
     match time {
-        _ if arguments_of(time, "proctime").is_some() => Ok(None),
-        Expr::Identifier(name) => Ok(Some(Column::new_unqualified(&name.value))),
+        Expr::Identifier(name) => Some(Column::new_unqualified(&name.value)),
         Expr::CompoundIdentifier(parts) if parts.len() > 1 => {
             let table =
                 TableReference::bare(context.normalize_ident(parts[parts.len() - 2].clone()));
-            Ok(Some(Column::new(Some(table), &parts[parts.len() - 1].value)))
+            Some(Column::new(Some(table), &parts[parts.len() - 1].value))
         }
-        _ => Err(Error::unsupported(
-            "FOR SYSTEM_TIME AS OF takes PROCTIME(), in a join. For a table's past, read fluss_scan('db.table', stop => …).",
-        )),
+        _ => None,
     }
 }
 

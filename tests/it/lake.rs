@@ -7,7 +7,7 @@ mod stores;
 mod streams;
 mod union;
 
-pub use self::model::{Kind, Model, lake_db};
+pub use self::model::{EXPIRING, Kind, Model, PREFER_LAKE, TIERED, await_tiering, lake_db};
 
 /// Makes each of these functions of a [`LakeFormat`](datafusion_fluss::local::LakeFormat) two tests.
 macro_rules! in_both_formats {

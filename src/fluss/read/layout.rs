@@ -28,6 +28,11 @@ pub enum Shape {
     Lake {
         places: bool,
     },
+    /// The table's own columns, and its rows after every commit before a time.
+    Past {
+        /// Since 1970.
+        millis: i64,
+    },
 }
 
 impl Shape {
@@ -37,6 +42,11 @@ impl Shape {
     /// Whether it reads current rows, and not the log.
     pub fn is_current(self) -> bool {
         matches!(self, Self::Current | Self::Located)
+    }
+
+    /// The time that it reads the table as of, unless that is the present.
+    pub(super) fn time(self) -> Option<i64> {
+        if let Self::Past { millis } = self { Some(millis) } else { None }
     }
 
     /// Whether it reads a range of the log, and so takes a start and a stop.
@@ -102,7 +112,7 @@ impl Layout {
             meta(Meta::Timestamp, PLACES[2], instant(), from_rows),
         ];
         let columns: Vec<_> = match shape {
-            Shape::Current => own.collect(),
+            Shape::Current | Shape::Past { .. } => own.collect(),
             Shape::Located => {
                 own.chain([meta(Meta::Bucket, Shape::FOUND_IN, DataType::Int32, false)]).collect()
             }

@@ -14,6 +14,7 @@ mod lease;
 mod log;
 mod lookup;
 mod narrowing;
+mod past;
 mod phases;
 mod planning;
 mod position;

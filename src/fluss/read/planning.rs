@@ -47,6 +47,15 @@ pub(super) struct Marks {
     pub(super) snapshot: Option<Snapshot>,
     /// The offset at each time that the read names, unless that time is still to come.
     times: HashMap<i64, i64>,
+    /// In a read as of a time, the offset at that time, once the log has proved to tell it.
+    pub(super) past: Option<i64>,
+}
+
+impl Marks {
+    /// The first offset that the log has from a time that the read names.
+    pub(super) fn at(&self, millis: i64) -> Option<i64> {
+        self.times.get(&millis).copied()
+    }
 }
 
 impl FlussSource {
@@ -130,6 +139,7 @@ impl FlussSource {
         if let StopCursor::Timestamp(time) = self.spec().stop {
             times.insert(time);
         }
+        times.extend(self.spec().shape.time());
         let mut at_times = Vec::new();
         for time in times {
             at_times.push((time, client.offsets_at(table, &buckets, time).await?));
@@ -148,6 +158,7 @@ impl FlussSource {
                 .iter()
                 .filter_map(|(time, offsets)| Some((*time, offsets[i]?.min(latest[i]))))
                 .collect(),
+            past: None,
         });
         Ok(marks.collect())
     }
@@ -183,12 +194,10 @@ impl FlussSource {
             },
             StartCursor::Earliest | StartCursor::Full => BucketPosition::Earliest(earliest),
             StartCursor::Latest => BucketPosition::Offset(latest),
-            StartCursor::Timestamp(millis) => marks
-                .times
-                .get(millis)
-                .map_or(BucketPosition::Time { from: latest, millis: *millis }, |offset| {
-                    BucketPosition::Offset(*offset)
-                }),
+            StartCursor::Timestamp(millis) => marks.at(*millis).map_or(
+                BucketPosition::Time { from: latest, millis: *millis },
+                BucketPosition::Offset,
+            ),
             StartCursor::Offsets(offsets) => match offsets.get(id) {
                 Some(offset) if offset > latest => {
                     let message = format!("offset {offset} is beyond the end of the log, {latest}");
@@ -205,10 +214,9 @@ impl FlussSource {
         match &self.spec().stop {
             StopCursor::Latest => BucketEnd::Offset(latest),
             StopCursor::Never => BucketEnd::Never,
-            StopCursor::Timestamp(millis) => marks
-                .times
-                .get(millis)
-                .map_or(BucketEnd::Time(*millis), |offset| BucketEnd::Offset(*offset)),
+            StopCursor::Timestamp(millis) => {
+                marks.at(*millis).map_or(BucketEnd::Time(*millis), BucketEnd::Offset)
+            }
             StopCursor::Offsets(offsets) => match offsets.get(id).unwrap_or(latest) {
                 offset if offset > latest => {
                     log::warn!("{id} ends at offset {latest}: waiting for it to reach {offset}");
@@ -227,12 +235,9 @@ impl FlussSource {
         let from = offsets
             .start
             .saturating_sub(slack)
-            .max(marks.times.get(&times.start).copied().unwrap_or(0))
+            .max(marks.at(times.start).unwrap_or(0))
             .min(marks.latest);
-        let to = offsets
-            .end
-            .saturating_add(slack)
-            .min(marks.times.get(&times.end).copied().unwrap_or(i64::MAX));
+        let to = offsets.end.saturating_add(slack).min(marks.at(times.end).unwrap_or(i64::MAX));
         if from > split.position.offset() {
             split.position = match split.position {
                 BucketPosition::Earliest(_) => BucketPosition::Earliest(from),

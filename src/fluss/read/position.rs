@@ -1,5 +1,7 @@
 //! Places in a bucket. Checkpoints store them, so their serialised form must stay readable.
 
+use std::ops::Range;
+
 use chrono::DateTime;
 use fluss_core::error::Result;
 use fluss_core::source::Split;
@@ -86,13 +88,14 @@ impl LakeBase {
     /// The rows that the log adds to the lake's, if it is a primary-key table's and has any.
     pub(crate) fn tail(&self) -> Option<Merge> {
         let Self { log_from, log_to, .. } = *self;
-        (log_from < log_to).then_some(Merge { snapshot: None, log_from, log_to, done: 0 })
+        (log_from != log_to).then_some(Merge { snapshot: None, log_from, log_to, done: 0 })
     }
 }
 
 /// A place among the rows that a bucket held at offset `log_to`: a snapshot, if there is one,
 /// merged with the log from `log_from`. These rows have one fixed order. After a lake's rows, they are
-/// only the rows of the keys that this part of the log changes.
+/// only the rows of the keys that this part of the log changes. In a read of the past, `log_to` can lie
+/// before `log_from`, and the changes between them are then taken back.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Merge {
     pub(crate) snapshot: Option<i64>,
@@ -100,6 +103,17 @@ pub(crate) struct Merge {
     pub(crate) log_to: i64,
     /// How many of the rows have been read.
     pub(crate) done: u64,
+}
+
+impl Merge {
+    pub(crate) fn rewinds(&self) -> bool {
+        self.log_to < self.log_from
+    }
+
+    /// The offsets of the tail.
+    pub(crate) fn offsets(&self) -> Range<i64> {
+        self.log_from.min(self.log_to)..self.log_from.max(self.log_to)
+    }
 }
 
 /// Where reading stops. Every end is exclusive.
@@ -148,15 +162,16 @@ impl BucketEnd {
 /// The short form that plans show, such as `120..500`.
 pub(super) fn show_range(split: &BucketSplit) -> String {
     let time = |millis| DateTime::from_timestamp_millis(millis).unwrap_or_default().to_rfc3339();
+    let sign = |log_from, log_to| if log_to < log_from { '-' } else { '+' };
     let from = match split.position {
         BucketPosition::Earliest(offset) | BucketPosition::Offset(offset) => offset.to_string(),
         BucketPosition::Time { millis, .. } => time(millis),
-        BucketPosition::Current(Merge { snapshot: Some(id), log_from, .. }) => {
-            format!("snapshot {id}+{log_from}")
+        BucketPosition::Current(Merge { snapshot: Some(id), log_from, log_to, .. }) => {
+            format!("snapshot {id}{}{log_from}", sign(log_from, log_to))
         }
         BucketPosition::Current(Merge { log_from, .. }) => format!("replay {log_from}"),
-        BucketPosition::Lake(LakeBase { snapshot, log_from, .. }) => {
-            format!("lake {snapshot}+{log_from}")
+        BucketPosition::Lake(LakeBase { snapshot, log_from, log_to, .. }) => {
+            format!("lake {snapshot}{}{log_from}", sign(log_from, log_to))
         }
     };
     match split.end {

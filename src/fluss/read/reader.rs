@@ -143,6 +143,7 @@ impl FlussReader {
             budget: Arc::clone(&self.snapshot_budget),
             scan: Arc::clone(&self.scan),
             pinned: self.lease.is_none(),
+            is_past: self.source.spec().shape.time().is_some(),
             is_readable: Default::default(),
         });
         all.insert(key, Arc::clone(&fetchers));

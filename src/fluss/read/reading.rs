@@ -33,7 +33,8 @@ impl Reader for FlussReader {
             draft: None,
         };
         let chunks = stream::try_unfold(reading, |mut reading| async move {
-            let Some(Chunk { batch, position, lag }) = reading.next().await? else {
+            let next = reading.next().await.map_err(|error| reading.advise(error));
+            let Some(Chunk { batch, position, lag }) = next? else {
                 return Ok(None);
             };
             let witness = reading.witness.filter(|_| reading.reader.scan.resumable);
@@ -130,6 +131,16 @@ impl Reading {
         };
         self.position = chunk.as_ref().map_or(self.position, |chunk| chunk.position);
         Ok(chunk)
+    }
+
+    /// A read of the past has no start to change.
+    fn advise(&self, error: Error) -> Error {
+        match error.without_advice().filter(|_| self.reader.source.spec().shape.time().is_some()) {
+            Some(cause) => {
+                Error::new(error.kind(), cause).with_advice("Read it as of a later time.")
+            }
+            None => error,
+        }
     }
 
     /// Tells the lease that the position's snapshot is no longer needed.

@@ -16,6 +16,7 @@ use super::cursor::{StartCursor, StopCursor};
 use super::lake::Survey;
 use super::layout::Shape;
 use super::lease::Lease;
+use super::past::show_time;
 use super::planning::Planning;
 use super::position::{self, BucketEnd, BucketPosition, BucketSplit};
 use super::reader::{FlussReader, Images, Planned};
@@ -31,6 +32,9 @@ impl FlussSource {
         let ReadSpec { shape, start, .. } = self.spec();
         if matches!(shape, Shape::Lake { .. }) {
             return self.plan_lake(table).await;
+        }
+        if let Some(millis) = shape.time() {
+            return self.plan_past(table, millis).await;
         }
         if *start == StartCursor::Full && table.has_lake() {
             return self.unite(table, self.survey(table).await?).await;
@@ -160,6 +164,7 @@ impl Source for FlussSource {
             Shape::Changelog => "$changelog",
             Shape::Binlog => "$binlog",
             Shape::Lake { .. } => "$lake",
+            Shape::Past { millis } => &format!(" as of {}", show_time(millis)),
         };
         format!("{}{suffix}", self.spec().tables)
     }
@@ -173,13 +178,13 @@ impl Source for FlussSource {
     }
 
     async fn plan(&self) -> Result<Plan> {
-        let ReadSpec { start, stop, .. } = self.spec();
+        let ReadSpec { shape, start, stop, .. } = self.spec();
         let Planning { mut splits, mut pruned, mut rows, mut needs_lake, mut has_renewed } =
             Planning::default();
         let images = Images::default();
         for table in self.tables() {
             // Taken first, so that none is ahead of the offsets.
-            if *start == StartCursor::Full {
+            if *start == StartCursor::Full && shape.time().is_none() {
                 images.lock().extend(self.connection().cache().images_of(table.id));
             }
             let planned = self.plan_table(&table).await?;

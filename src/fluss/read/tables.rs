@@ -8,7 +8,7 @@ use fluss_core::source::SplitId;
 use parking_lot::Mutex;
 
 use super::cursor::StartCursor;
-use super::layout::Layout;
+use super::layout::{Layout, Shape};
 use super::narrowing::Narrowing;
 use super::spec::{ReadSpec, Tables};
 use crate::connection::FlussConnection;
@@ -75,17 +75,29 @@ impl FlussSource {
         Ok(source)
     }
 
-    /// This source, with its columns, over its tables as they are now.
-    pub async fn reload(&self) -> Result<Self> {
-        let Shared { connection, spec, layout, first, .. } = &*self.shared;
+    /// A source with this one's columns.
+    fn alike(&self, spec: ReadSpec, tables: BTreeMap<String, Arc<TableInfo>>) -> Self {
+        let Shared { connection, layout, first, .. } = &*self.shared;
         let shared = Shared {
             connection: connection.clone(),
-            spec: spec.clone(),
+            spec,
             layout: Arc::clone(layout),
             first: Arc::clone(first),
-            tables: Mutex::default(),
+            tables: Mutex::new(tables),
         };
-        let source = Self { shared: Arc::new(shared), narrowing: self.narrowing.clone() };
+        Self { shared: Arc::new(shared), narrowing: self.narrowing.clone() }
+    }
+
+    /// This source of current rows as it was after every commit before `millis`.
+    pub fn at(&self, millis: i64) -> Self {
+        let spec = ReadSpec { shape: Shape::Past { millis }, ..self.spec().clone() };
+        self.alike(spec, self.shared.tables.lock().clone())
+    }
+
+    /// This source, with its columns, over its tables as they are now.
+    pub async fn reload(&self) -> Result<Self> {
+        let Shared { connection, spec, first, .. } = &*self.shared;
+        let source = self.alike(spec.clone(), BTreeMap::new());
         let tables = find(connection.client(), &spec.tables, &HashSet::new()).await?;
         if !spec.has_many()
             && tables.iter().any(|now| !source.fits(now) || now.primary_key != first.primary_key)

@@ -1,6 +1,6 @@
 //! The groups of files in a partition, and how they are dealt out to shares and numbered.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -193,6 +193,19 @@ impl Contents for Files {
             size.has_deletes |= !matches!(stored, Stored::Parquet(deletes) if deletes.is_empty());
         }
         size
+    }
+
+    fn files(&self) -> Option<BTreeSet<&str>> {
+        let mut paths = BTreeSet::new();
+        for (Group { files, stored, .. }, _) in &self.groups {
+            let Stored::Parquet(Deletes { vectors, positions, shadows, .. }) = stored else {
+                return None;
+            };
+            let files = files.iter().chain(positions).chain(shadows.iter().map(|it| &it.file));
+            paths.extend(files.map(|file| file.path.as_str()));
+            paths.extend(vectors.iter().map(|vector| vector.path.as_str()));
+        }
+        Some(paths)
     }
 
     fn read(self: Arc<Self>, share: Share, request: Request) -> BoxStream<'static, Result<Rows>> {

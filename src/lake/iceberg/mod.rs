@@ -15,7 +15,7 @@ use iceberg::spec::{Manifest, ManifestFile, ManifestList};
 
 use self::catalog::Catalog;
 use self::groups::Groups;
-use crate::contract::{Format, Head, Listing, PLACES};
+use crate::contract::{Commit, Format, Head, Listing, PLACES};
 use crate::source::{Description, expired};
 
 pub(crate) struct Iceberg {
@@ -52,6 +52,14 @@ impl Format for Iceberg {
             groups.add(file, &manifest)?;
         }
         groups.finish().finish(id, &storage)
+    }
+
+    async fn commit_before(&self, millis: i64) -> Result<Option<Commit>> {
+        let (table, _) = self.catalog.load(&self.description).await?;
+        let found = table.history().iter().rfind(|entry| {
+            entry.timestamp_ms < millis && table.snapshot_by_id(entry.snapshot_id).is_some()
+        });
+        Ok(found.map(|it| Commit { snapshot: it.snapshot_id, millis: it.timestamp_ms }))
     }
 
     fn snapshots_schema(&self) -> SchemaRef {

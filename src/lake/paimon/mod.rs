@@ -21,7 +21,7 @@ use paimon::{SnapshotManager, Table};
 
 use self::groups::Groups;
 use self::io::failed;
-use crate::contract::{Format, Head, Listing, PLACES};
+use crate::contract::{Commit, Format, Head, Listing, PLACES};
 use crate::source::{Description, expired, other_catalog};
 
 pub(crate) struct Paimon {
@@ -102,6 +102,13 @@ impl Format for Paimon {
         }
         let groups = Groups { description: &self.description, table: Arc::new(table), versions };
         groups.list(splits)?.finish(id, &self.storage)
+    }
+
+    async fn commit_before(&self, millis: i64) -> Result<Option<Commit>> {
+        let manager = self.snapshot_manager();
+        let found = manager.earlier_or_equal_time_millis(millis.saturating_sub(1)).await;
+        let found = found.map_err(failed)?;
+        Ok(found.map(|it| Commit { snapshot: it.id(), millis: it.time_millis() as i64 }))
     }
 
     fn snapshots_schema(&self) -> SchemaRef {

@@ -76,47 +76,59 @@ impl Arguments<Expr> {
         Ok(arguments)
     }
 
-    /// Whether a function such as `now()` can give another value in the next query.
     pub(super) fn vary(&self) -> bool {
-        let varies = |part: &Expr| matches!(part, Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable);
-        let mut all = self.unnamed.iter().chain(self.named.values());
-        all.any(|expr| expr.exists(|part| Ok(varies(part))).unwrap_or(false))
+        self.unnamed.iter().chain(self.named.values()).any(varies)
     }
 
     pub(super) fn evaluate(&self, context: SimplifyContext) -> Result<Arguments> {
         let config = Arc::clone(context.config_options());
         let simplifier = ExprSimplifier::new(context);
         let mut arguments = Arguments::<String>::default();
+        let text = |expr| constant(expr, &simplifier)?.ok_or_else(not_constant);
         for expr in &self.unnamed {
-            arguments.unnamed.push(constant(expr, &simplifier)?);
+            arguments.unnamed.push(text(expr)?);
         }
         for (name, expr) in &self.named {
-            let text = constant(expr, &simplifier).map_err(|e| e.context(name))?;
+            let text = text(expr).map_err(|e| e.context(name))?;
             arguments.named.insert(name.clone(), in_session_zone(name, text, &config)?);
         }
         Ok(arguments)
     }
 }
 
+/// Whether a function such as `now()` can give `expr` another value in the next query.
+pub(super) fn varies(expr: &Expr) -> bool {
+    let varies = |part: &Expr| matches!(part, Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable);
+    expr.exists(|part| Ok(varies(part))).unwrap_or(false)
+}
+
 fn not_constant() -> Error {
     Error::invalid("an argument must be a constant other than NULL. Put names in single quotes.")
 }
 
-/// The value of an expression such as `'earliest'`, `true` or `now() - INTERVAL '1 hour'`.
-fn constant(expr: &Expr, simplifier: &ExprSimplifier) -> Result<String> {
+/// The value of an expression such as `'earliest'`, `true` or `now() - INTERVAL '1 hour'`, unless that
+/// is NULL or no constant.
+pub(super) fn constant(expr: &Expr, simplifier: &ExprSimplifier) -> Result<Option<String>> {
     match simplifier.simplify(simplifier.coerce(expr.clone(), &DFSchema::empty())?)?.unalias() {
         Expr::Literal(value, _) => match value.cast_to(&DataType::Utf8)? {
-            ScalarValue::Utf8(Some(text)) => Ok(text),
-            _ => Err(not_constant()),
+            ScalarValue::Utf8(text) => Ok(text),
+            _ => Ok(None),
         },
-        _ => Err(not_constant()),
+        _ => Ok(None),
     }
 }
 
 /// The value of the option `name`. A cursor's time that names no zone is given the session's.
 fn in_session_zone(name: &str, text: String, config: &ConfigOptions) -> Result<String> {
-    let is_time =
-        || matches!(name, "start" | "start_mode" | "stop") && parse_timestamp(&text).is_some();
+    match name {
+        "start" | "start_mode" | "stop" => with_zone(name, text, config),
+        _ => Ok(text),
+    }
+}
+
+/// `text`, in the session's zone if it is a time that names none. Errors call it `name`.
+pub(super) fn with_zone(name: &str, text: String, config: &ConfigOptions) -> Result<String> {
+    let is_time = || parse_timestamp(&text).is_some();
     let Some(zone) = session_zone(config).filter(|_| is_time()) else { return Ok(text) };
     match string_to_datetime(&zone.parse::<Tz>()?, text.trim()) {
         Ok(time) => Ok(time.to_utc().to_rfc3339()),

@@ -25,7 +25,7 @@ use crate::table::source_of;
 
 type Table = Arc<dyn TableProvider>;
 type Planned = DataFusionResult<Arc<dyn ExecutionPlan>>;
-type Open = Box<dyn Fn(Arguments, &ConfigOptions) -> Result<Table> + Send + Sync>;
+type Open = Box<dyn Fn(SimplifyContext) -> Result<Table> + Send + Sync>;
 
 /// Plans `relation` with `open` if it is a call of `function`, which takes the arguments `names`.
 pub(super) fn plan_call(
@@ -43,19 +43,35 @@ pub(super) fn plan_call(
         }
         _ => return Ok(RelationPlanning::Original(Box::new(relation))),
     };
-    let call = Call {
-        function: function.to_owned(),
-        arguments: Arguments::<Expr>::parse(given, names, context)
-            .map_err(|e| e.context(function))?,
-        config: Arc::new(context.context_provider().options().clone()),
-        open: Box::new(open),
+    let arguments =
+        Arguments::<Expr>::parse(given, names, context).map_err(|e| e.context(function))?;
+    let (name, repeats) = (function.to_owned(), arguments.vary());
+    let open = move |context: SimplifyContext| {
+        let config = Arc::clone(context.config_options());
+        open(arguments.evaluate(context).map_err(|e| e.context(&name))?, &config)
     };
-    let mut table = call.table(None)?;
-    if call.arguments.vary() {
-        table = Arc::new(Repeated { schema: table.schema(), is_stream: is_stream(&*table), call });
-    }
+    let table = called(function, context.context_provider().options(), repeats, open)?;
     let plan = LogicalPlanBuilder::scan(function, provider_as_source(table), None)?.build()?;
     Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias))))
+}
+
+/// The table that `open` gives now, or with `repeats` the one that it gives at the start of each query.
+pub(super) fn called(
+    function: &str,
+    config: &ConfigOptions,
+    repeats: bool,
+    open: impl Fn(SimplifyContext) -> Result<Table> + Send + Sync + 'static,
+) -> Result<Table> {
+    let call = Call {
+        function: function.to_owned(),
+        config: Arc::new(config.clone()),
+        open: Box::new(open),
+    };
+    let table = call.table(None)?;
+    Ok(match repeats {
+        true => Arc::new(Repeated { schema: table.schema(), is_stream: is_stream(&*table), call }),
+        false => table,
+    })
 }
 
 /// The source that `query` reads when it scans `table`, if that is a table of ours. It has all the
@@ -80,7 +96,6 @@ pub fn is_stream(table: &dyn TableProvider) -> bool {
 
 struct Call {
     function: String,
-    arguments: Arguments<Expr>,
     /// The settings under which the call was written.
     config: Arc<ConfigOptions>,
     open: Open,
@@ -95,8 +110,7 @@ impl Call {
                 Some(start) => context.with_query_execution_start_time(Some(start)),
                 None => context.with_current_time(),
             };
-        let arguments = self.arguments.evaluate(context.build());
-        (self.open)(arguments.map_err(|e| e.context(&self.function))?, &self.config)
+        (self.open)(context.build())
     }
 }
 

@@ -137,9 +137,8 @@ impl FlussTable {
     #[doc(hidden)]
     pub fn new(source: FlussSource) -> Self {
         // In a log, and across tables, keys repeat.
-        let unique = source
-            .only_table()
-            .filter(|table| table.has_primary_key() && source.spec().shape == Shape::Current);
+        let is_table = matches!(source.spec().shape, Shape::Current | Shape::Past { .. });
+        let unique = source.only_table().filter(|table| table.has_primary_key() && is_table);
         let constraints = Constraints::new_unverified(
             unique.iter().map(|table| Constraint::PrimaryKey(table.primary_key.clone())).collect(),
         );
@@ -180,6 +179,11 @@ impl FlussTable {
     /// A second provider of the same read. Its metadata counts as being as old as this provider's.
     pub(crate) fn duplicate(&self) -> Self {
         Self { made: self.made, ..Self::new(self.source.clone()) }
+    }
+
+    /// A provider of the same table's rows after every commit before `millis`.
+    pub(crate) fn at(&self, millis: i64) -> Self {
+        Self { made: self.made, ..Self::new(self.source.at(millis)) }
     }
 
     /// A provider of the same current rows that adds the bucket in which each is stored.

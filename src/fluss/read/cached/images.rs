@@ -62,7 +62,11 @@ impl Found {
             }
             _ => return Ok(Self::Nothing),
         };
-        let Some(cache) = &reader.cache else { return Ok(Self::Nothing) };
+        // An image stands for the present, and past rows would push a useful one out.
+        let is_present = reader.source.spec().shape.time().is_none();
+        let Some(cache) = reader.cache.as_ref().filter(|_| is_present) else {
+            return Ok(Self::Nothing);
+        };
         let fetchers = reader.fetchers(id, &reader.columns).await?;
         let table = Arc::clone(fetchers.values.table());
         // A partition that only the lake has is without a log.

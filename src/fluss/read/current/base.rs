@@ -10,22 +10,32 @@ use crate::format::sst::SnapshotEntries;
 use crate::meta::{Bucket, Client, TableInfo, ValueLayout};
 use crate::wire;
 use crate::wire::Pool;
-use crate::wire::messages::{GetSnapshotFiles, ScanBucket, ScanKv, ScanKvResponse};
+use crate::wire::messages::{
+    GetSnapshotFiles, GetSnapshotFilesResponse, ScanBucket, ScanKv, ScanKvResponse,
+};
 
 impl Client {
-    /// Opens a snapshot's files. Also gives their total size.
-    pub(crate) async fn open_snapshot(
+    pub(in crate::read) async fn describe_snapshot(
         &self,
         bucket: Bucket,
         snapshot_id: i64,
-    ) -> Result<(SnapshotEntries, u64)> {
+    ) -> Result<GetSnapshotFilesResponse> {
         let request = GetSnapshotFiles {
             table_id: bucket.table,
             partition_id: bucket.partition,
             bucket: bucket.index,
             snapshot_id,
         };
-        let listed = self.ask(&request).await?.files;
+        self.ask(&request).await
+    }
+
+    /// Opens a snapshot's files. Also gives their total size.
+    pub(crate) async fn open_snapshot(
+        &self,
+        bucket: Bucket,
+        snapshot_id: i64,
+    ) -> Result<(SnapshotEntries, u64)> {
+        let listed = self.describe_snapshot(bucket, snapshot_id).await?.files;
         let tables = listed.iter().filter(|file| file.name.ends_with(".sst"));
         let files =
             futures::future::try_join_all(tables.map(|file| self.storage().open(&file.path)))

@@ -22,6 +22,8 @@ pub(crate) struct Fetchers {
     /// Whether the planned snapshot must not be replaced. That is so when another process planned
     /// the scan, because a task that is run again must get the same rows.
     pub(crate) pinned: bool,
+    /// Whether the rows must be those at the planned offset, and at no later one.
+    pub(crate) is_past: bool,
     /// Set once the cluster has said that this user may read the table.
     pub(crate) is_readable: OnceCell<()>,
 }

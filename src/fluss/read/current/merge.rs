@@ -3,6 +3,9 @@
 //! They are the snapshot's rows whose keys the log's tail leaves alone, in key order, and then
 //! the tail's last row of each key that it does not delete, in log order. That order is the same
 //! on every read, whatever memory it has, so a count of rows is enough to resume from.
+//!
+//! A merge that rewinds has the log before its snapshot as its tail. It takes from there the row that
+//! each key's first change has replaced or deleted.
 
 use std::sync::Arc;
 
@@ -77,7 +80,9 @@ impl CurrentRows {
         }
         let is_plain = live.is_some()
             || merge.log_from == merge.log_to
-            || (merge.snapshot.is_none() && tail::only_inserts(&fetchers.keys, id, merge).await?);
+            || (merge.snapshot.is_none()
+                && !merge.rewinds()
+                && tail::only_inserts(&fetchers.keys, id, merge).await?);
         let (hidden, live) = match is_plain {
             true => (Hidden::None, live),
             false => {
@@ -127,7 +132,7 @@ impl CurrentRows {
         let Some(live) = &self.live else {
             return read(records.rows, &|index| records.column(index));
         };
-        let live = live_records(live, self.merge.log_from, &records.offsets());
+        let live = live_records(live, self.merge.offsets().start, &records.offsets());
         let live = FilterBuilder::new(&live).optimize().build();
         read(live.count(), &|index| Ok(live.filter(&records.column(index)?)?))
     }
@@ -264,9 +269,9 @@ impl Hidden {
 }
 
 /// The bits of `live` for the records at `offsets`.
-fn live_records(live: &BooleanBuffer, log_from: i64, offsets: &[i64]) -> BooleanArray {
+fn live_records(live: &BooleanBuffer, first: i64, offsets: &[i64]) -> BooleanArray {
     let bit = |row: usize| {
-        Some((offsets[row] - log_from) as usize).is_some_and(|at| at < live.len() && live.value(at))
+        Some((offsets[row] - first) as usize).is_some_and(|at| at < live.len() && live.value(at))
     };
     BooleanBuffer::collect_bool(offsets.len(), bit).into()
 }
@@ -299,17 +304,17 @@ async fn open_base(fetchers: &Fetchers, id: &SplitId, mut merge: Merge) -> Resul
         client.confirm(table, bucket.partition.as_slice()).await?;
         match client.snapshots(table, id.partition.as_ref()).await?.remove(&id.bucket) {
             Some(newer) if newer.id > snapshot && !fetchers.pinned => {
-                merge = Merge {
-                    snapshot: Some(newer.id),
-                    log_from: newer.log_offset,
-                    log_to: merge.log_to.max(newer.log_offset),
-                    done: 0,
-                };
+                let (log_from, planned) = (newer.log_offset, merge.log_to);
+                let log_to = if fetchers.is_past { planned } else { planned.max(log_from) };
+                if log_to < log_from && !tail::can_rewind(table) {
+                    break error;
+                }
+                merge = Merge { snapshot: Some(newer.id), log_from, log_to, done: 0 };
             }
             _ => break error,
         }
     };
-    if !fetchers.scan.resumable && !fetchers.pinned {
+    if !fetchers.scan.resumable && !fetchers.pinned && !fetchers.is_past {
         match ServerScan::open(client, table, bucket).await {
             Ok(scan) => {
                 let at = scan.log_offset;

@@ -8,4 +8,4 @@ mod tail;
 
 pub(super) use self::fetchers::Fetchers;
 pub(super) use self::merge::CurrentRows;
-pub(super) use self::tail::{Changed, Reduction};
+pub(super) use self::tail::{Changed, Reduction, can_rewind};

@@ -1,9 +1,11 @@
-//! The log after a snapshot, reduced to the last change of each key.
+//! The log after a snapshot, reduced to the last change of each key. A tail that is taken back is
+//! reduced to the first.
 //!
 //! Only keys are held, never rows. If even the keys exceed the memory allowed, they are taken in
 //! classes by their hash, one pass over the log for each class.
 
 use std::hash::BuildHasher;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BooleanBufferBuilder, UInt32Array};
@@ -218,7 +220,8 @@ impl Changed {
         let table = keys.table();
         let key = table.stored_key();
         let columns = sorted(&key);
-        let mut log = stream(keys, id, merge);
+        let (mut log, first, rewinds) =
+            (stream(keys, id, merge), merge.offsets().start, merge.rewinds());
         while let Some(run) = log.next(|_| true).await? {
             let records = run.records(&columns)?;
             let arrays =
@@ -226,25 +229,36 @@ impl Changed {
             let encoded = table.encode_key(KeyFormat::Compacted, &key, &arrays)?;
             self.sieve.iter_mut().for_each(|sieve| sieve.add(&arrays));
             let kinds = records.kinds()?;
-            let length = (run.offsets.end - merge.log_from) as usize;
+            let length = (run.offsets.end - first) as usize;
             live.append_n(length.saturating_sub(live.len()), false);
             for (row, offset) in records.offsets().into_iter().enumerate() {
                 // A -U record can be skipped, because the +U record after it has the same key.
                 let pair = kinds.as_ref().and_then(|kinds| kinds.get(row..row + 2));
-                if pair == Some(&[RowKind::UpdateBefore, RowKind::UpdateAfter]) {
+                if !rewinds && pair == Some(&[RowKind::UpdateBefore, RowKind::UpdateAfter]) {
                     continue;
                 }
-                let at = (offset - merge.log_from) as usize;
+                let at = (offset - first) as usize;
                 let key = encoded.value(row);
                 let hash = self.hasher.hash_one(key);
                 // Classes use the middle bits, because the hash table uses both ends.
                 if (hash >> 32) & (class.of - 1) != class.index {
                     continue;
                 }
-                if let Some(earlier) = self.insert(hash, key, at) {
-                    live.set_bit(earlier, false);
+                let kind = kinds.as_ref().map_or(RowKind::Insert, |kinds| kinds[row]);
+                match (self.insert(hash, key, at), rewinds) {
+                    (earlier, false) => {
+                        earlier.into_iter().for_each(|earlier| live.set_bit(earlier, false));
+                        live.set_bit(at, kind.adds());
+                    }
+                    (None, true) if kind == RowKind::UpdateAfter => {
+                        return Err(Error::corrupt(format!(
+                            "the update at offset {offset} cannot be taken back, as the log lacks \
+                             the row that it replaced"
+                        )));
+                    }
+                    (None, true) => live.set_bit(at, !kind.adds()),
+                    (Some(_), true) => {}
                 }
-                live.set_bit(at, kinds.as_ref().is_none_or(|kinds| kinds[row].adds()));
             }
             if !fits(self.bytes() + live.len() / 8) {
                 return Ok(false);
@@ -295,6 +309,11 @@ impl SortedKeys {
     }
 }
 
+/// Whether the log holds each row that a change replaces.
+pub(crate) fn can_rewind(table: &TableInfo) -> bool {
+    !(table.has_changes() && table.definition.has_property("table.changelog.image", "wal"))
+}
+
 /// Whether the tail holds nothing but `+I` records, each of which brings a key that was absent.
 pub(crate) async fn only_inserts(
     keys: &Arc<Fetcher>,
@@ -312,11 +331,6 @@ pub(crate) async fn only_inserts(
 
 /// Reads the tail. Expired offsets fail it, because skipping any would give wrong rows.
 pub(crate) fn stream(fetcher: &Arc<Fetcher>, id: &Arc<SplitId>, merge: Merge) -> LogStream {
-    LogStream::new(
-        fetcher,
-        id,
-        BucketPosition::Offset(merge.log_from),
-        BucketEnd::Offset(merge.log_to),
-        Expiry::Fail,
-    )
+    let Range { start, end } = merge.offsets();
+    LogStream::new(fetcher, id, BucketPosition::Offset(start), BucketEnd::Offset(end), Expiry::Fail)
 }

@@ -58,6 +58,10 @@ impl FlussSource {
     pub(in crate::read) async fn outlive(&self, split: BucketSplit) -> Result<Option<BucketSplit>> {
         let Split { id, position, end } = &split;
         let was_in_fluss = id.partition.as_ref().is_none_or(|partition| partition.id >= 0);
+        if was_in_fluss && self.spec().shape.time().is_some() && !position.is_at(*end) {
+            let message = format!("{id} was dropped before all its past rows had been read");
+            return Err(Error::new(ErrorKind::TableChanged, message));
+        }
         if was_in_fluss {
             log::warn!("{id} has been dropped since the checkpoint");
         }

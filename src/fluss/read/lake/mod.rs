@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! beyond: what only the lake has ─▶ union: each split's base ─▶ phase: its rows, less the hidden
-//!                                     └─ offer: if it is cheaper   └─ catch_up: a log that has left
+//!                                     ├─ offer: if it is cheaper   └─ catch_up: a log that has left
+//!                                     └─ past: as of a time
 //! ```
 
 mod beyond;
@@ -12,6 +13,7 @@ mod fidelity;
 mod hidden;
 mod live;
 mod offer;
+mod past;
 mod phase;
 mod union;
 

@@ -52,7 +52,7 @@ impl FlussSource {
         }
     }
 
-    async fn list_soon(
+    pub(super) async fn list_soon(
         &self,
         table: &TableInfo,
         tiered: Option<Tiered>,

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Int32Array, Int64Array, RecordBatch};
 use arrow::buffer::BooleanBuffer;
-use arrow::datatypes::{DataType, Field, FieldRef, Int32Type, Int64Type, TimeUnit};
+use arrow::datatypes::{
+    DataType, Field, FieldRef, Int32Type, Int64Type, TimeUnit, TimestampMillisecondType,
+};
 use fluss_core::error::{Error, Result};
 use fluss_core::source::{Bounds, SplitId};
 use fluss_lake::{Contents, Filter, PLACES, Request, Rows, Share};
@@ -25,6 +27,7 @@ use crate::read::reader::{Chunk, FlussReader};
 
 const BUCKET: Origin = Origin::Meta(Meta::Bucket);
 const OFFSET: Origin = Origin::Meta(Meta::Offset);
+const TIME: Origin = Origin::Meta(Meta::Timestamp);
 
 pub(in crate::read) struct LakePhase {
     share: LakeShare,
@@ -37,6 +40,8 @@ pub(in crate::read) struct LakePhase {
     rows: Option<BoxStream<'static, Result<Rows>>>,
     /// How many rows must still come, if they stand for a range of offsets.
     expected: Option<i64>,
+    /// The time from which a log table's rows are left out, in a read of its past.
+    before: Option<i64>,
 }
 
 /// The files of one split.
@@ -56,7 +61,7 @@ impl LakeShare {
             Origin::Table(column) => return self.table.schema.fields().get(column).cloned(),
             BUCKET => (PLACES[0], DataType::Int32),
             OFFSET => (PLACES[1], DataType::Int64),
-            Origin::Meta(Meta::Timestamp) => (PLACES[2], instant),
+            TIME => (PLACES[2], instant),
             Origin::Meta(_) => return None,
         };
         self.has_places.then(|| Arc::new(Field::new(name, data_type, false)))
@@ -83,6 +88,21 @@ impl LakeShare {
         let (predicate, layout) = (reader.scan.predicate.clone()?, reader.source.layout());
         let fields = predicate.columns().iter().map(|&c| self.field(layout.origins[c])).collect();
         Some(Filter { fields, may_match: Arc::new(move |bounds| predicate.may_match(bounds)) })
+    }
+
+    /// Leaves out, beyond what `filter` does, the files that were committed at `millis` or later.
+    fn before(&self, filter: Option<Filter>, millis: i64) -> Filter {
+        let own = filter.iter().flat_map(|filter| filter.fields.clone());
+        let fields = [self.field(TIME)].into_iter().chain(own).collect();
+        let may_match = move |bounds: &[Option<Bounds>]| {
+            let is_late =
+                |Bounds { min, .. }: &Bounds| committed_before(min, millis).false_count() > 0;
+            !bounds[0].as_ref().is_some_and(is_late)
+                && filter.as_ref().is_none_or(|filter| {
+                    bounds[1..].iter().all(Option::is_none) || (filter.may_match)(&bounds[1..])
+                })
+        };
+        Filter { fields, may_match: Arc::new(may_match) }
     }
 
     /// Leaves out the files that hold none of these offsets of a bucket.
@@ -135,6 +155,9 @@ impl LakePhase {
         let mut read: Vec<_> =
             reader.scan.columns().into_iter().map(|c| layout.origins[c]).collect();
         read.retain(|origin| share.field(*origin).is_some());
+        let before =
+            reader.source.spec().shape.time().filter(|_| share.has_places && since.is_none());
+        read.extend(before.map(|_| TIME));
         let is_plain =
             since.is_none() && read.iter().all(|origin| matches!(origin, Origin::Table(_)));
         let keeping = Keeping::of_lake(reader, id, snapshot, of)
@@ -158,7 +181,7 @@ impl LakePhase {
             return Err(Error::corrupt("the lake records no offsets to go on from"));
         }
         let expected = since.filter(|_| done == 0).map(|since| log_from - since);
-        Ok(Self { share, read, hidden, keeping, rows: None, expected })
+        Ok(Self { share, read, hidden, keeping, rows: None, expected, before })
     }
 
     /// Which of the tail's records are current rows, if that was worked out.
@@ -188,9 +211,12 @@ impl LakePhase {
             }
         }
         let rows = self.rows.get_or_insert_with(|| {
-            let filter = match at.since {
-                Some(since) => Some(self.share.range(id.bucket, since..at.log_from)),
-                None => self.share.predicate(reader),
+            let filter = match (at.since, self.before) {
+                (Some(since), _) => Some(self.share.range(id.bucket, since..at.log_from)),
+                (None, Some(millis)) => {
+                    Some(self.share.before(self.share.predicate(reader), millis))
+                }
+                (None, None) => self.share.predicate(reader),
             };
             self.share.read(reader, &self.read, at.done, filter)
         });
@@ -238,6 +264,9 @@ impl LakePhase {
             self.expected.iter_mut().for_each(|expected| *expected -= rows.true_count() as i64);
             wanted = Some(Some(rows));
         }
+        if let Some(millis) = self.before {
+            wanted = Some(Some(committed_before(&column(TIME)?, millis)));
+        }
         let keep = &mut |matches: Option<&BooleanBuffer>| match &wanted {
             Some(wanted) => Ok(wanted.clone()),
             None => self.hidden.keep(table, numbers.clone(), &keys, matches),
@@ -267,6 +296,10 @@ impl LakePhase {
         let position = at.tail().map_or(BucketPosition::Offset(at.log_to), BucketPosition::Current);
         Ok(Chunk { batch: reader.scan.empty_batch(), position, lag: 0 })
     }
+}
+
+fn committed_before(times: &ArrayRef, millis: i64) -> BooleanArray {
+    BooleanArray::from_unary(times.as_primitive::<TimestampMillisecondType>(), |time| time < millis)
 }
 
 /// Which rows came from these offsets of `bucket`.

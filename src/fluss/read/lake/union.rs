@@ -94,7 +94,7 @@ impl FlussSource {
     }
 
     /// Adds the `buckets` of one partition, with the lake as their base.
-    fn add_partition(
+    pub(super) fn add_partition(
         &self,
         table: &TableInfo,
         listing: &Listing,
@@ -151,7 +151,11 @@ impl FlussSource {
                 marks.earliest, table.name
             )));
         }
-        let latest = marks.latest.max(*tiered);
+        let latest = match (self.spec().shape.time(), marks.past) {
+            (None, _) => marks.latest.max(*tiered),
+            (Some(_), Some(past)) if table.has_primary_key() => past,
+            (Some(_), past) => past.unwrap_or(0).max(*tiered),
+        };
         let log_to = if table.has_primary_key() { latest } else { *tiered };
         let end = self.end(id, marks, latest);
         // A time before the log's start is found at that start, and says nothing of the lake's rows.

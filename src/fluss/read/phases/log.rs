@@ -43,7 +43,8 @@ impl LogPhase {
     ) -> Result<Self> {
         let fetchers = reader.fetchers(id, &reader.columns).await?;
         let has_lake = may_catch_up && reader.source.can_catch_up(fetchers.values.table());
-        let skips = reader.source.connection().options().skip_expired && !has_lake;
+        let is_past = reader.source.spec().shape.time().is_some();
+        let skips = reader.source.connection().options().skip_expired && !has_lake && !is_past;
         let expiry = if skips { Expiry::Skip } else { Expiry::Fail };
         let log = LogStream::new(&fetchers.values, id, from, end, expiry);
         // Only a bounded range of a log table is cached, because there each offset is one insert.
