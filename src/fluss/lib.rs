@@ -9,6 +9,7 @@
 //! | [`meta`] | The cluster's servers, tables, leaders and offsets |
 //! | [`read`] | Splits, and the batches that they hold |
 //! | [`mod@write`] | Appends, upserts and deletes |
+//! | [`survey`] | The state of every bucket, for those who run the cluster |
 
 mod cache;
 mod connection;
@@ -16,6 +17,7 @@ pub mod format;
 pub mod meta;
 mod options;
 pub mod read;
+pub mod survey;
 mod wire;
 pub mod write;
 

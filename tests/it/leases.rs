@@ -74,6 +74,23 @@ async fn scan_holds_a_lease_until_it_ends_or_is_dropped() {
 }
 
 #[tokio::test]
+async fn lease_is_dropped_by_its_id() {
+    let fluss = Proxied::shared().await;
+    let db = snapshotted(&fluss).await;
+    if db.run_since(0, 9, "CALL sys.drop_kv_snapshot_lease('unknown')").await {
+        eventually("no lease before the scan", || fluss.leases() == 0).await;
+        let _scan = begin_scan(&db).await;
+        eventually("the lease", || fluss.leases() == 1).await;
+        let files = files_below(&fluss.cluster.remote_data_dir().join("lease"));
+        let mut folders = files.iter().flat_map(|file| file.iter().filter_map(|it| it.to_str()));
+        let id = folders.find(|name| name.starts_with("datafusion-fluss-")).unwrap();
+        db.check(&format!("CALL sys.drop_kv_snapshot_lease(leaseId => '{id}')"), &["success"])
+            .await;
+        assert_eq!(fluss.leases(), 0);
+    }
+}
+
+#[tokio::test]
 async fn server_scans_a_table_only_if_it_can_and_the_snapshot_is_out_of_reach() {
     let fluss = Proxied::shared().await;
     let offered = fluss.offers(api::SCAN_KV).await;

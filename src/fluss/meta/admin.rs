@@ -22,6 +22,14 @@ impl Client {
         Ok(names)
     }
 
+    /// Whether there is a database that `name`, in lower case, can mean. A server tells that even to
+    /// a user who has no rights on it.
+    pub async fn has_database(&self, name: &str) -> Result<bool> {
+        let request = wire::DatabaseExists { database: name.to_owned() };
+        Ok(is_valid_name(name) && self.ask(&request).await?.exists
+            || self.databases().await?.iter().any(|known| known.eq_ignore_ascii_case(name)))
+    }
+
     pub async fn tables(&self, database: &str) -> Result<Vec<String>> {
         let mut names = self.ask(&wire::ListTables { database: database.to_owned() }).await?.names;
         names.sort();

@@ -128,7 +128,7 @@ impl Client {
         Backoff::new(self.options().request_timeout)
     }
 
-    fn pool(&self, address: &str) -> Arc<Pool> {
+    pub(super) fn pool(&self, address: &str) -> Arc<Pool> {
         let mut pools = self.0.pools.lock();
         let pool = pools
             .entry(address.to_owned())
@@ -136,26 +136,22 @@ impl Client {
         Arc::clone(pool)
     }
 
-    pub(super) fn tablet(&self, id: i32) -> Option<Arc<Pool>> {
+    pub(crate) fn tablet(&self, id: i32) -> Option<Arc<Pool>> {
         let address = self.0.servers.lock().as_ref()?.tablets.get(&id)?.clone();
         Some(self.pool(&address))
     }
 
     /// Takes note of the servers that `answer` lists.
-    pub(super) fn learn_servers(&self, answer: &MetadataResponse, contact: Option<&str>) {
-        let address = |node: &ServerNode| match node.host.contains(':') {
-            true => format!("[{}]:{}", node.host.trim_matches(['[', ']']), node.port),
-            false => format!("{}:{}", node.host, node.port),
-        };
+    pub(crate) fn learn_servers(&self, answer: &MetadataResponse, contact: Option<&str>) {
         let mut servers = self.0.servers.lock();
         if let Some(contact) =
             contact.map(str::to_owned).or_else(|| Some(servers.as_ref()?.contact.clone()))
         {
             let tablets =
-                answer.tablet_servers.iter().map(|node| (node.id, address(node))).collect();
+                answer.tablet_servers.iter().map(|node| (node.id, node.address())).collect();
             *servers = Some(Servers {
                 contact,
-                coordinator: answer.coordinator.as_ref().map(address),
+                coordinator: answer.coordinator.as_ref().map(ServerNode::address),
                 tablets,
             });
         }

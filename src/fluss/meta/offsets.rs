@@ -18,8 +18,8 @@ use crate::wire::{Pool, code};
 const CONCURRENCY: usize = 64;
 
 // The protocol's kinds of offset.
-const EARLIEST: i32 = 0;
-const LATEST: i32 = 1;
+pub(crate) const EARLIEST: i32 = 0;
+pub(crate) const LATEST: i32 = 1;
 const AT_TIME: i32 = 2;
 const END_AT_ELECTION: i32 = 3;
 

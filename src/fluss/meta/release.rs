@@ -21,7 +21,7 @@ impl Release {
     const V0_7: Self = Self(0, 7);
     pub(crate) const V0_8: Self = Self(0, 8);
     pub(crate) const V0_9: Self = Self(0, 9);
-    const V1_0: Self = Self(1, 0);
+    pub(crate) const V1_0: Self = Self(1, 0);
 }
 
 impl fmt::Display for Release {

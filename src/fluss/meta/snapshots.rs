@@ -6,8 +6,9 @@ use fluss_core::error::Result;
 use fluss_core::source::PartitionRef;
 
 use super::client::Client;
+use super::release::Release;
 use super::table_info::TableInfo;
-use crate::wire::messages::GetLatestSnapshots;
+use crate::wire::messages::{DropLease, GetLatestSnapshots};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Snapshot {
@@ -17,6 +18,12 @@ pub struct Snapshot {
 }
 
 impl Client {
+    /// Lets the servers delete the snapshots that are held under this id, if any are.
+    pub async fn drop_lease(&self, id: &str) -> Result<()> {
+        self.require(vec![(Release::V0_9, "a lease on snapshots".to_owned())]).await?;
+        self.command(&DropLease { lease_id: id.to_owned() }).await.map(drop)
+    }
+
     /// The latest snapshot of each bucket that has one, in a table or one of its partitions.
     pub async fn snapshots(
         &self,

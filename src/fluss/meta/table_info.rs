@@ -144,7 +144,7 @@ impl TableInfo {
         !self.partition_key.is_empty()
     }
 
-    pub(crate) fn has_lake(&self) -> bool {
+    pub fn has_lake(&self) -> bool {
         self.definition.has_property("table.datalake.enabled", "true")
     }
 

@@ -15,12 +15,14 @@ macro_rules! calls {
         }
     )*};
 }
+pub(super) use calls;
 
 calls! {
     ApiVersions -> ApiVersionsResponse, key 1000, version 0, since "0.7";
     CreateDatabase -> Empty, key 1001, version 0, since "0.7";
     DropDatabase -> Empty, key 1002, version 0, since "0.7";
     ListDatabases -> Names, key 1003, version 0, since "0.7";
+    DatabaseExists -> Exists, key 1004, version 0, since "0.7";
     CreateTable -> Empty, key 1005, version 0, since "0.7";
     DropTable -> Empty, key 1006, version 0, since "0.7";
     GetTableInfo -> GetTableInfoResponse, key 1007, version 0, since "0.7";
@@ -57,6 +59,7 @@ macro_rules! messages {
         }
     )*};
 }
+pub(super) use messages;
 
 // The handshake.
 messages! {
@@ -114,6 +117,7 @@ messages! {
         id: i32 = (int32, required, tag = 1),
         host: String = (string, required, tag = 2),
         port: i32 = (int32, required, tag = 3),
+        rack: Option<String> = (string, optional, tag = 5),
     }
     TableMetadata {
         table_id: i64 = (int64, required, tag = 2),
@@ -127,8 +131,17 @@ messages! {
     BucketMetadata {
         bucket: i32 = (int32, required, tag = 1),
         leader: Option<i32> = (int32, optional, tag = 2),
+        replicas: Vec<i32> = (int32, repeated, tag = 3),
+        epoch: Option<i32> = (int32, optional, tag = 5),
+        in_sync: Vec<i32> = (int32, repeated, tag = 6),
     }
     ListDatabases {}
+    DatabaseExists {
+        database: String = (string, required, tag = 1),
+    }
+    Exists {
+        exists: bool = (bool, required, tag = 1),
+    }
     ListTables {
         database: String = (string, required, tag = 1),
     }
@@ -143,6 +156,7 @@ messages! {
         schema_id: i32 = (int32, required, tag = 2),
         json: Bytes = (bytes = "bytes", required, tag = 3),
         created: i64 = (int64, required, tag = 4),
+        modified: i64 = (int64, required, tag = 5),
     }
     GetTableSchema {
         path: TablePath = (message, required, tag = 1),
@@ -161,6 +175,15 @@ messages! {
         id: i64 = (int64, required, tag = 1),
         spec: PartitionSpec = (message, required, tag = 2),
         bucket_count: Option<i32> = (int32, optional, tag = 4),
+    }
+}
+
+impl ServerNode {
+    pub(crate) fn address(&self) -> String {
+        match self.host.contains(':') {
+            true => format!("[{}]:{}", self.host.trim_matches(['[', ']']), self.port),
+            false => format!("{}:{}", self.host, self.port),
+        }
     }
 }
 
@@ -248,6 +271,8 @@ messages! {
     }
     BucketStats {
         error_code: Option<i32> = (int32, optional, tag = 1),
+        partition_id: Option<i64> = (int64, optional, tag = 3),
+        bucket: i32 = (int32, required, tag = 4),
         row_count: Option<i64> = (int64, optional, tag = 5),
     }
 }
@@ -449,6 +474,7 @@ messages! {
         snapshot_id: i64 = (int64, required, tag = 4),
     }
     GetSnapshotFilesResponse {
+        log_offset: i64 = (int64, required, tag = 1),
         files: Vec<SnapshotFile> = (message, repeated, tag = 2),
     }
     SnapshotFile {

@@ -2,6 +2,7 @@
 
 mod channel;
 pub(crate) mod messages;
+pub(crate) mod operations;
 mod pool;
 
 use fluss_core::error::{Error, ErrorKind, Result};
@@ -31,6 +32,7 @@ pub(crate) mod code {
     pub(crate) const INVALID_PROJECTION: i32 = 34;
     pub(crate) const PARTITION_NOT_EXIST: i32 = 36;
     pub(crate) const INVALID_TIMESTAMP: i32 = 38;
+    pub(crate) const SECURITY_DISABLED: i32 = 47;
     pub(crate) const NOT_COORDINATOR_LEADER: i32 = 65;
     pub(crate) const INVALID_BUCKET_ROUTING: i32 = 74;
 }
@@ -55,13 +57,13 @@ pub(crate) fn check(code: Option<i32>, message: Option<&str>) -> Result<()> {
 
 fn server_error(code: i32, message: Option<&str>) -> Error {
     let kind = match code {
-        4 | 7 | 9 | 36 | 41 | 53 => ErrorKind::NotFound,
-        6 | 8 | 42 => ErrorKind::AlreadyExists,
+        4 | 7 | 9 | 36 | 41 | 53 | 58 | 60 | 62 => ErrorKind::NotFound,
+        6 | 8 | 42 | 59 => ErrorKind::AlreadyExists,
         // A leader, replica or coordinator is missing or busy for now.
         1 | 10..=12 | 21 | 23..=29 | 44 | 51 | 65 | 69 | 70 | 72 | 73 => ErrorKind::Unavailable,
         // The bucket count that was sent is stale, and the next attempt asks for it again.
         code::INVALID_BUCKET_ROUTING => ErrorKind::Unavailable,
-        5 | 13 | 15..=18 | 20 | 34 | 35 | 37..=40 | 43 | 45 | 49 | 56 | 57 => {
+        5 | 13 | 15..=18 | 20 | 34 | 35 | 37..=40 | 43 | 45 | 49 | 56 | 57 | 64 => {
             ErrorKind::InvalidInput
         }
         2 => ErrorKind::Unsupported,

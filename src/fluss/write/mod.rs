@@ -8,7 +8,6 @@
 //! already has. So a [`Sealed`] batch can be sent again, after a lost answer or by a later process.
 //! A [`Sender`] numbers and sends a statement's batches, and a [`Publisher`] a job's.
 
-mod auto_partitions;
 mod changelog;
 mod destination;
 mod draft;

@@ -5,8 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use chrono::Utc;
 use fluss_core::error::{Error, Result};
 
-use super::auto_partitions::AutoPartitions;
-use crate::meta::{Bucket, Client, Partition, TableInfo};
+use crate::meta::{AutoPartitions, Bucket, Client, Partition, TableInfo};
 use crate::wire::code;
 
 /// The partitions that a writer knows, by their values.

@@ -14,7 +14,7 @@ use futures::future::{self, BoxFuture};
 use parking_lot::RwLock;
 
 use super::connector::function_name;
-use super::relations;
+use super::{relations, system};
 use crate::connectors;
 
 /// The name under which [`install`](crate::install) registers a cluster.
@@ -50,6 +50,7 @@ pub fn with_calls<F: Future>(calls: Vec<String>, planning: F) -> impl Future<Out
 /// It is live: a table is found as soon as it exists. Beside each table `t` stand `t$log`,
 /// `t$changelog`, `t$binlog`, `t$buckets`, `t$partitions`, `t$snapshots`, `t$options`, `t$lake` and
 /// `t$lake$snapshots`. Views and external tables are kept in memory, and dropping one touches nothing in Fluss.
+/// System tables such as `sys.buckets` describe the whole cluster, and are in no listing.
 #[derive(Debug)]
 pub struct FlussCatalog {
     connection: FlussConnection,
@@ -118,6 +119,9 @@ impl Database {
         Box::pin(async move {
             if let Some(local) = self.local(name) {
                 return Ok(Some(local));
+            }
+            if let Some(system) = system::find(&self.connection, &self.name, name).await? {
+                return Ok(Some(system));
             }
             let (table, relation) = name
                 .split_once('$')

@@ -1,12 +1,14 @@
-//! A cluster as a catalog, with its `$` relations, `STORED AS FLUSS` and `fluss_scan`.
+//! A cluster as a catalog, with its `$` relations, system tables, `STORED AS FLUSS` and `fluss_scan`.
 
 mod arguments;
 mod call;
 mod connector;
 mod factory;
 mod live;
+mod past;
 mod relations;
 mod scan_function;
+mod system;
 
 use std::sync::Arc;
 
@@ -17,7 +19,9 @@ use fluss_core::error::Result;
 pub use self::call::{is_stream, source_behind};
 pub use self::factory::FlussTableFactory;
 pub use self::live::{CATALOG, Dress, FlussCatalog, with_calls, with_dress};
+pub use self::past::travel;
 pub use self::scan_function::install_scan;
+pub use self::system::{is_system_table, no_system_table};
 use crate::connectors;
 
 /// Makes a cluster available in `ctx`, without connecting to it.
@@ -40,5 +44,6 @@ pub fn install_fluss(ctx: &SessionContext, connection: &FlussConnection) -> Resu
     ctx.register_catalog(CATALOG, Arc::new(FlussCatalog::new(connection.clone())));
     let factory = FlussTableFactory::default().with_connection(connection.clone());
     ctx.state_ref().write().table_factories_mut().insert("FLUSS".to_owned(), Arc::new(factory));
+    ctx.register_relation_planner(Arc::new(past::Versions))?;
     install_scan(ctx, CATALOG, connection)
 }

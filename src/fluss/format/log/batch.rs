@@ -47,6 +47,11 @@ pub(crate) fn announced_size(data: &[u8]) -> Option<usize> {
     Some(PREFIX_BYTES + length as usize)
 }
 
+/// The commit time of the batch that `data` starts with, if enough of it is there to tell.
+pub(crate) fn commit_time(data: &[u8]) -> Option<i64> {
+    data.get(PREFIX_BYTES + 1..)?.first_chunk().copied().map(i64::from_le_bytes)
+}
+
 /// Takes the whole batches off the front of `data`, and leaves a last batch that is cut short.
 pub(crate) fn split(data: &mut Bytes) -> Result<Vec<Batch>> {
     let mut batches = Vec::new();

@@ -7,9 +7,14 @@ use arrow::array::timezone::Tz;
 use chrono::{DateTime, Datelike, Local, Months, NaiveDateTime, TimeDelta, Timelike, Utc};
 use fluss_core::error::{Error, Result};
 
-use crate::meta::TableInfo;
+use super::table_info::TableInfo;
 
-pub(super) struct AutoPartitions<'a> {
+/// Midnight falls on a multiple of this many seconds since 1970, in every zone of today.
+const STEP_SECONDS: i64 = 900;
+/// The step at which the year 9000 begins. What is kept until then is kept for ever.
+const LAST_STEP: i64 = 221_845_392_000 / STEP_SECONDS;
+
+pub struct AutoPartitions<'a> {
     table: &'a TableInfo,
     /// The index, within the partition key, of the column that holds the time.
     key: usize,
@@ -22,7 +27,7 @@ pub(super) struct AutoPartitions<'a> {
 
 impl<'a> AutoPartitions<'a> {
     /// `None` unless the servers drop partitions of `table`.
-    pub(super) fn of(table: &'a TableInfo) -> Option<Self> {
+    pub fn of(table: &'a TableInfo) -> Option<Self> {
         let definition = &table.definition;
         if !definition.has_property("table.auto-partition.enabled", "true") {
             return None;
@@ -53,8 +58,39 @@ impl<'a> AutoPartitions<'a> {
         })
     }
 
+    /// The zone in which the table's partitions expire, if the table names one.
+    pub fn zone(&self) -> Option<String> {
+        self.zone.map(|zone| zone.to_string())
+    }
+
+    /// The moment from which the coordinator may drop the partition with these `values`, if it ever
+    /// will. Without a [zone](Self::zone), the coordinator is taken to go by UTC.
+    pub fn expiry(&self, values: &[String]) -> Option<DateTime<Utc>> {
+        let value = values.get(self.key)?;
+        let at = |step: i64| DateTime::from_timestamp(step * STEP_SECONDS, 0);
+        let local = |time: DateTime<Utc>| {
+            self.zone.map_or(time.naive_utc(), |zone| time.with_timezone(&zone).naive_local())
+        };
+        let has_expired = |step: i64| {
+            // Hours are counted as they pass, and longer units by the calendar.
+            let oldest = match self.unit.as_str() {
+                "hour" => local(self.oldest(at(step)?.naive_utc())?.and_utc()),
+                _ => self.oldest(local(at(step)?))?,
+            };
+            Some(*value < self.spell(oldest)?)
+        };
+        // A search finds the moment also for a name that is no time, and expires by how it sorts.
+        let (mut kept, mut expired) = (0, LAST_STEP);
+        has_expired(expired).filter(|has| *has)?;
+        while expired - kept > 1 {
+            let middle = kept.midpoint(expired);
+            *if has_expired(middle) == Some(true) { &mut expired } else { &mut kept } = middle;
+        }
+        at(expired)
+    }
+
     /// Refuses the partition with these `values` if the servers would drop it.
-    pub(super) fn check(&self, values: &[String], exists: bool, now: DateTime<Utc>) -> Result<()> {
+    pub(crate) fn check(&self, values: &[String], exists: bool, now: DateTime<Utc>) -> Result<()> {
         let clock = match self.zone {
             Some(zone) => now.with_timezone(&zone).naive_local(),
             // The coordinator goes by its own zone, which it does not tell. A partition that it
@@ -92,6 +128,13 @@ impl<'a> AutoPartitions<'a> {
             return Ok(());
         };
         Err(Error::invalid(format!("column '{column}': cannot store '{value}': {why}")))
+    }
+
+    /// The index of the partition key that holds the time, and its oldest value that is kept at `time`.
+    pub(crate) fn oldest_at(&self, time: DateTime<Utc>) -> Option<(usize, String)> {
+        let clock =
+            self.zone.map_or(time.naive_utc(), |zone| time.with_timezone(&zone).naive_local());
+        Some((self.key, self.spell(self.oldest(clock)?)?))
     }
 
     fn oldest(&self, clock: NaiveDateTime) -> Option<NaiveDateTime> {
@@ -138,8 +181,8 @@ mod tests {
     use super::*;
     use crate::format::{TableDefinition, TableName, type_mapper};
 
-    /// The verdict at 2025-05-08 20:00 UTC on a table that retains two partitions.
-    fn verdict(settings: &[(&str, &str)], value: &str) -> Result<()> {
+    /// A table that retains two partitions.
+    fn table(settings: &[(&str, &str)]) -> TableInfo {
         let usual = [("enabled", "true"), ("num-retention", "2"), ("time-zone", "UTC")];
         let properties = usual.iter().chain(settings);
         let definition = TableDefinition {
@@ -151,7 +194,12 @@ mod tests {
                 .collect(),
             ..TableDefinition::default()
         };
-        let table = TableInfo::new(TableName::new("db", "t"), 1, 0, 1, definition).unwrap();
+        TableInfo::new(TableName::new("db", "t"), 1, 0, 1, definition).unwrap()
+    }
+
+    /// The verdict at 2025-05-08 20:00 UTC.
+    fn verdict(settings: &[(&str, &str)], value: &str) -> Result<()> {
+        let table = table(settings);
         let now = "2025-05-08T20:00:00Z".parse().unwrap();
         AutoPartitions::of(&table)
             .map_or(Ok(()), |auto| auto.check(&[value.to_owned()], false, now))
@@ -171,6 +219,28 @@ mod tests {
             verdict(&[setting], kept).unwrap();
             let message = verdict(&[setting], dropped).unwrap_err().to_string();
             assert!(message.contains("retention") && message.contains(kept), "{message}");
+        }
+    }
+
+    #[test]
+    fn partition_expires_when_the_retained_ones_have_ended() {
+        let (hours, berlin) = (("time-unit", "HOUR"), ("time-zone", "Europe/Berlin"));
+        for (settings, value, expected) in [
+            (&[][..], "20240227", Some("2024-03-01 00:00")),
+            (&[hours], "2025050822", Some("2025-05-09 01:00")),
+            (&[("time-unit", "MONTH")], "202511", Some("2026-02-01 00:00")),
+            (&[("time-unit", "QUARTER")], "20252", Some("2026-01-01 00:00")),
+            (&[("time-unit", "YEAR")], "2025", Some("2028-01-01 00:00")),
+            (&[("time-zone", "Asia/Kathmandu")], "20250506", Some("2025-05-08 18:15")),
+            // The clocks go forward between the partition and its end.
+            (&[berlin], "20250328", Some("2025-03-30 22:00")),
+            (&[berlin, hours], "2025033000", Some("2025-03-30 02:00")),
+            (&[], "2025-05-08", Some("2025-01-03 00:00")),
+            (&[], "unknown", None),
+        ] {
+            let expiry = AutoPartitions::of(&table(settings)).unwrap().expiry(&[value.to_owned()]);
+            let expiry = expiry.map(|time| time.format("%F %R").to_string());
+            assert_eq!(expiry.as_deref(), expected, "{value}");
         }
     }
 
