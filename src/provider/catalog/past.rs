@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use arrow::array::timezone::Tz;
+use arrow::compute::kernels::cast_utils::string_to_datetime;
+use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
@@ -11,7 +14,9 @@ use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, Volatility};
+use datafusion::logical_expr::{
+    Cast, Expr, LogicalPlan, LogicalPlanBuilder, TableScan, Volatility,
+};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::sqlparser::ast::{self, TableFactor, TableVersion};
 use fluss_client::read::Shape;
@@ -20,6 +25,7 @@ use fluss_core::options::parse_timestamp;
 
 use super::arguments::{constant, varies, with_zone};
 use super::call::called;
+use crate::rules::meaning::{analyze, session_zone};
 use crate::table::FlussTable;
 
 const CLAUSE: &str = "FOR SYSTEM_TIME AS OF";
@@ -30,27 +36,40 @@ pub fn travel(
     time: &ast::Expr,
     context: &mut dyn RelationPlannerContext,
 ) -> Result<LogicalPlan> {
-    let time = match time {
-        // As a TIMESTAMP, the text would lose its offset.
-        ast::Expr::TypedString(ast::TypedString {
-            data_type: ast::DataType::Timestamp(None, _),
-            value,
-            ..
-        }) => ast::Expr::Value(value.clone()),
-        other => other.clone(),
-    };
+    let time = context.sql_to_expr(time.clone(), &DFSchema::empty());
+    let config = context.context_provider().options();
     let time =
-        context.sql_to_expr(time, &DFSchema::empty()).map_err(|error| match error.find_root() {
+        time.and_then(|time| analysed(time, config)).map_err(|error| match error.find_root() {
             DataFusionError::SchemaError(..) => not_a_time(),
             _ => Error::from(error).context(CLAUSE),
         })?;
-    let config = context.context_provider().options();
     let plan = plan.transform_up_with_subqueries(|node| {
         refuse_clocks(&node)?;
         let LogicalPlan::TableScan(scan) = node else { return Ok(Transformed::no(node)) };
         Ok(Transformed::yes(LogicalPlan::TableScan(past_scan(scan, &time, config)?)))
     });
     Ok(plan?.data)
+}
+
+/// `time` with the meaning that it has in a query, except that a literal keeps its offset.
+fn analysed(time: Expr, config: &ConfigOptions) -> DataFusionResult<Expr> {
+    let has_offset = |text: &str| {
+        let read = |zone: &str| string_to_datetime(&zone.parse::<Tz>().ok()?, text).ok();
+        read("+00:00").is_some_and(|time| Some(time) == read("+01:00"))
+    };
+    let time = time.transform_up(|part| match part {
+        Expr::Cast(Cast { ref expr, ref field })
+            if let DataType::Timestamp(unit, None) = field.data_type()
+                && expr.as_literal().and_then(|it| it.try_as_str()?).is_some_and(has_offset) =>
+        {
+            let zone = session_zone(config).unwrap_or("UTC");
+            let instant = DataType::Timestamp(*unit, Some(zone.into()));
+            Ok(Transformed::yes(Expr::Cast(Cast::new(expr.clone(), instant))))
+        }
+        other => Ok(Transformed::no(other)),
+    })?;
+    let plan = LogicalPlanBuilder::empty(true).project([time.data])?.build()?;
+    Ok(analyze(plan, config)?.expressions().pop().ok_or_else(not_a_time)?)
 }
 
 fn past_scan(scan: TableScan, time: &Expr, config: &ConfigOptions) -> Result<TableScan> {

@@ -69,7 +69,9 @@ async fn time_is_any_constant_in_the_sessions_zone() {
         format!("'{local}'"),
         format!("TIMESTAMP '{local}'"),
         format!("TIMESTAMP '{utc}+00:00'"),
+        format!("TIMESTAMP '{local}Z' - INTERVAL '8' HOUR"),
         format!("{then} + INTERVAL '8' HOUR"),
+        format!("CAST(CAST('{utc}Z' AS TIMESTAMP WITH TIME ZONE) AS TIMESTAMP)"),
         format!("CAST('{local}' AS TIMESTAMP WITH TIME ZONE)"),
     ] {
         db.check(&at(&time), &THEN).await;
@@ -79,7 +81,9 @@ async fn time_is_any_constant_in_the_sessions_zone() {
     db.run(&format!("CREATE VIEW lately AS {}", at("now()"))).await;
     db.run("DELETE FROM t WHERE id = 3").await;
     db.check("SELECT * FROM lately", &["4|d"]).await;
+    db.run("SET 'table.sql-dialect' = 'flink'").await;
     db.check(&at("CURRENT_TIMESTAMP"), &["4|d"]).await;
+    db.check(&at(&format!("TIMESTAMP '{local}+08:00'")), &THEN).await;
 }
 
 #[tokio::test]
