@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use fluss_core::error::{Error, ErrorKind, Result};
+use fluss_core::runtime::Backoff;
 
 use super::facts::{BucketFacts, Part, Wants};
 use super::requests::{Survey, each, no_leader};
@@ -13,17 +15,9 @@ use crate::wire::messages::{Metadata, MetadataResponse};
 
 /// About how many buckets one request is about. The coordinator does nothing else while it answers.
 const GROUP_BUCKETS: usize = 512;
-
-/// `None` if the thing is gone, or hidden from this user.
-fn seen<T>(answer: Result<T>) -> Result<Option<T>> {
-    use ErrorKind::{Denied, NotFound, TableChanged};
-    match answer {
-        // A refusal without a code is a failure to log in.
-        Err(e) if e.kind() == Denied && e.code().is_some() => Ok(None),
-        Err(e) if matches!(e.kind(), NotFound | TableChanged) => Ok(None),
-        answer => answer.map(Some),
-    }
-}
+/// For how long an unknown error is retried. A server fails in all manner of ways if it is asked
+/// about something as that is dropped.
+const RACE: Duration = Duration::from_secs(3);
 
 impl Survey<'_> {
     pub async fn databases(&self) -> Result<Vec<String>> {
@@ -33,18 +27,18 @@ impl Survey<'_> {
     pub async fn tables(&self, databases: &[String]) -> Result<Vec<TableName>> {
         let mut listings = Vec::new();
         for database in databases {
-            listings.push(self.client.tables(database));
+            listings.push(self.seen(move || self.client.tables(database)));
         }
         let mut names = Vec::new();
         for (database, tables) in databases.iter().zip(each(listings).await) {
-            let tables = seen(tables)?.into_iter().flatten();
+            let tables = tables?.into_iter().flatten();
             names.extend(tables.map(|table| TableName::new(database, table)));
         }
         Ok(names)
     }
 
     pub async fn table(&self, name: &TableName) -> Result<Option<Arc<TableInfo>>> {
-        self.unless_gone(name, self.in_turn(self.client.table(name)).await).await
+        self.seen(|| self.client.table(name)).await
     }
 
     /// Its parts, still without their buckets.
@@ -52,19 +46,32 @@ impl Survey<'_> {
         if !table.is_partitioned() {
             return Ok(Some(vec![Part::new(None)]));
         }
-        let partitions = self.in_turn(self.client.partitions(table)).await;
-        let partitions = self.unless_gone(&table.name, partitions).await?;
+        let partitions = self.seen(|| self.client.partitions(table)).await?;
         Ok(partitions.map(|all| all.into_iter().map(Some).map(Part::new).collect()))
     }
 
-    /// A server fails in all manner of ways if it is asked about a table as that is dropped.
-    async fn unless_gone<T>(&self, name: &TableName, answer: Result<T>) -> Result<Option<T>> {
-        match seen(answer) {
-            Err(e) if e.kind() != ErrorKind::Unavailable => {
-                let tables = seen(self.in_turn(self.client.tables(&name.database)).await)?;
-                tables.filter(|tables| tables.contains(&name.table)).map_or(Ok(None), |_| Err(e))
+    /// The answer to `request`, or `None` if its subject is gone, unfinished or hidden from this user.
+    async fn seen<T, F: Future<Output = Result<T>>>(
+        &self,
+        request: impl Fn() -> F,
+    ) -> Result<Option<T>> {
+        let mut backoff = Backoff::new(RACE);
+        loop {
+            let error = match self.in_turn(request()).await {
+                Ok(answer) => return Ok(Some(answer)),
+                Err(error) => error,
+            };
+            match error.kind() {
+                ErrorKind::NotFound | ErrorKind::TableChanged => return Ok(None),
+                // A refusal without a code is a failure to log in.
+                ErrorKind::Denied if error.code().is_some() => return Ok(None),
+                // A table that is being created is listed before its definition is stored.
+                ErrorKind::Other if error.to_string().contains("No content to map") => {
+                    return Ok(None);
+                }
+                ErrorKind::Other => backoff.after(error).await?,
+                _ => return Err(error),
             }
-            answer => answer,
         }
     }
 

@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
+use prost::encoding::{int32, string};
+
 use crate::proxied::{Proxied, api};
 use crate::support::{Db, eventually, files_below};
 
@@ -49,6 +51,23 @@ async fn only_the_columns_and_the_names_of_a_query_cost_requests() {
         assert_eq!(made, expected, "{columns} {more}");
     }
     db.run(&format!("DROP DATABASE {} CASCADE", db.name)).await;
+}
+
+/// The message is the one that a 0.9.1 server gives between its two writes of a new table.
+#[tokio::test]
+async fn table_that_is_being_created_is_left_out() {
+    let fluss = Proxied::shared().await;
+    let db = fluss.db(&[]).await;
+    db.run("CREATE TABLE ready (n INT); CREATE TABLE unfinished (n INT)").await;
+    fluss.rewrite(|answer| {
+        if answer.key == api::TABLE_INFO && answer.request.ends_with(b"unfinished") {
+            let mut body = Vec::new();
+            int32::encode(1, &-1, &mut body);
+            string::encode(2, &"No content to map due to end-of-input".to_owned(), &mut body);
+            (answer.failed, answer.body) = (true, body);
+        }
+    });
+    db.check(&query(&db, "DISTINCT table_name", ""), &["ready"]).await;
 }
 
 #[tokio::test]
