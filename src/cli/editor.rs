@@ -19,8 +19,17 @@ use crate::script::{is_between_statements, is_help};
 const HISTORY_ENTRIES: usize = 2000;
 
 /// An entry with any of these in it stays out of the history.
-const SECRET_WORDS: [&str; 8] =
-    ["password", "secret", "jaas", "token", "access_key", "access-key", "accesskey", "account_key"];
+const SECRET_WORDS: [&str; 9] = [
+    "password",
+    "secret",
+    "credential",
+    "jaas",
+    "token",
+    "access_key",
+    "access-key",
+    "accesskey",
+    "account_key",
+];
 
 pub(crate) struct Editor {
     lines: rustyline::Editor<Helper, DefaultHistory>,

@@ -67,6 +67,9 @@ impl Access {
     pub(crate) fn check_command(self, command: &Command) -> Result<()> {
         match command {
             Command::Ddl(_) | Command::DropTemporary { .. } => self.check_write(),
+            Command::Call { call, .. } if call.reaches_beyond_cluster() => {
+                self.check_write().and(self.check_external("changing the cluster's settings"))
+            }
             Command::Call { call, .. } if call.changes_cluster() => self.check_write(),
             Command::CreateTemporary(_) => {
                 self.check_external("CREATE TEMPORARY TABLE").and(self.check_write())

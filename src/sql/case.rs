@@ -11,7 +11,7 @@ use datafusion::sql::sqlparser::ast::Ident;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use fluss_client::format::TableName;
 use fluss_core::error::{Error, Result};
-use fluss_provider::FlussTable;
+use fluss_provider::{FlussTable, MergeTarget};
 
 use crate::engine::Engine;
 use crate::inspect::contains;
@@ -68,7 +68,8 @@ impl Engine {
 
 fn uses_fluss(node: &LogicalPlan) -> bool {
     let is_fluss = |source: &Arc<dyn TableSource>| {
-        source_as_provider(source).is_ok_and(|table| table.is::<FlussTable>())
+        source_as_provider(source)
+            .is_ok_and(|table| table.is::<FlussTable>() || table.is::<MergeTarget>())
     };
     match node {
         LogicalPlan::TableScan(scan) => is_fluss(&scan.source),

@@ -17,20 +17,6 @@ use crate::{FLINK_CATALOG, FLINK_DATABASE, FLUSS};
 /// The prefixes under which Flink's catalog takes the options of a lake.
 const LAKES: [&str; 2] = ["paimon.", "iceberg."];
 
-/// Takes the place of a catalog that was dropped, because DataFusion cannot forget one.
-#[derive(Debug)]
-struct Dropped;
-
-impl CatalogProvider for Dropped {
-    fn schema_names(&self) -> Vec<String> {
-        Vec::new()
-    }
-
-    fn schema(&self, _: &str) -> Option<Arc<dyn SchemaProvider>> {
-        None
-    }
-}
-
 impl Engine {
     pub(crate) fn create_catalog(
         &self,
@@ -68,6 +54,7 @@ impl Engine {
                 .register_catalog(name, Arc::new(FlussCatalog::new(cluster.connection.clone())));
             fluss_provider::install_scan(&self.context, name, &cluster.connection)?;
         }
+        self.dropped.lock().retain(|dropped| dropped != name);
         let mut clusters = self.clusters.lock();
         clusters.retain(|known| known.catalog != name);
         clusters.push(cluster);
@@ -107,15 +94,10 @@ impl Engine {
             )));
         }
         self.clusters.lock().retain(|known| known.catalog != name);
-        self.context.register_catalog(name, Arc::new(Dropped));
+        // DataFusion cannot forget a catalog, so an empty one takes its place.
+        self.context.register_catalog(name, Arc::new(MemoryCatalogProvider::new()));
+        self.dropped.lock().push(name.to_owned());
         Ok(())
-    }
-
-    /// The names of the catalogs, without those that were dropped.
-    pub(crate) fn catalog_names(&self) -> Vec<String> {
-        let mut names = self.context.catalog_names();
-        names.retain(|name| !self.context.catalog(name).is_some_and(|it| it.is::<Dropped>()));
-        names
     }
 
     /// The database in which Flink keeps the tables that a script makes before it uses a catalog.
@@ -133,9 +115,18 @@ impl Engine {
         if catalog == FLINK_CATALOG {
             self.flink_database()?;
         }
-        let catalog = choose("catalog", catalog, self.catalog_names())?;
+        let mut catalog = choose("catalog", catalog, self.catalog_names())?;
         let database = match (database, self.at(&catalog)) {
-            (Some(database), Ok(engine)) => engine.find_database(database).await?,
+            (Some(database), Ok(engine)) => {
+                match (engine.find_database(database).await, self.at(database)) {
+                    // Fluss's manual says `USE fluss_catalog`.
+                    (Err(error), Ok(meant)) if error.kind() == ErrorKind::NotFound => {
+                        catalog = meant.cluster.catalog;
+                        meant.cluster.database
+                    }
+                    (found, _) => found?,
+                }
+            }
             (None, Ok(engine)) => engine.cluster.database,
             (Some(database), Err(_)) => {
                 let known = self.context.catalog(&catalog).map(|catalog| catalog.schema_names());

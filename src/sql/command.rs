@@ -10,7 +10,7 @@ use fluss_functions::Dialect;
 use fluss_provider::connectors;
 
 use crate::procedures::Call;
-use crate::table_spec::TableSpec;
+use crate::table_spec::{Feature, TableSpec};
 
 /// Partition keys with the text of their values, as the statement gives them.
 pub(crate) type PartitionSpec = Vec<(String, String)>;
@@ -55,8 +55,8 @@ pub(crate) struct CreateTable {
     pub(crate) name: TableName,
     pub(crate) spec: TableSpec,
     pub(crate) if_exists: IfExists,
-    /// The table after `LIKE`, and whether its options are taken too.
-    pub(crate) like: Option<(Name, bool)>,
+    /// The table after `LIKE`, and the features of it that are left out.
+    pub(crate) like: Option<(Name, Vec<Feature>)>,
 }
 
 impl CreateTable {
@@ -139,13 +139,25 @@ pub(crate) enum Show {
     CurrentDatabase,
     Databases,
     Procedures,
+    Views(Database),
+    /// The names that match a `LIKE` pattern, or that do not.
+    Matching {
+        show: Box<Show>,
+        pattern: String,
+        is_negated: bool,
+    },
     Tables(Database),
-    Partitions { table: Name, filter: PartitionSpec },
+    Partitions {
+        table: Name,
+        filter: PartitionSpec,
+    },
     Create(Name),
     Materialized(Database),
 }
 
 pub(crate) enum Command {
+    /// What it would make exists already.
+    Nothing,
     Ddl(Ddl),
     Show(Show),
     Call {

@@ -85,7 +85,7 @@ impl Engine {
     /// What `create` describes, with what its `LIKE` brings.
     pub(crate) async fn inherited(&self, create: &CreateTable) -> Result<TableSpec> {
         let mut spec = create.spec.clone();
-        if let Some((model, with_options)) = &create.like {
+        if let Some((model, excluded)) = &create.like {
             let model = match self.temporary_spec(&model.folded).await {
                 Some(model) => model,
                 None => {
@@ -93,7 +93,7 @@ impl Engine {
                     TableSpec::of(&table.definition)
                 }
             };
-            spec.inherit(model, *with_options);
+            spec.inherit(model, excluded);
         }
         Ok(spec)
     }

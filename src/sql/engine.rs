@@ -1,12 +1,15 @@
 //! The state that a session, its clones and its statements share.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use datafusion::catalog::TableProvider;
 use datafusion::execution::SessionState;
 use datafusion::execution::context::{SessionConfig, SessionContext};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::logical_expr::Prepare;
+use datafusion::sql::parser::Statement as Ast;
+use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 use fluss_client::FlussConnection;
 use fluss_client::meta::Client;
@@ -16,12 +19,13 @@ use fluss_live::Settings;
 use parking_lot::Mutex;
 
 use crate::access::Access;
+use crate::command::Command;
 use crate::flink::FlinkRelations;
 use crate::grammar::Scope;
 use crate::hints::Hints;
 use crate::parse::{Parsed, parse};
 use crate::table_spec::TableSpec;
-use crate::{FLINK_CATALOG, FLUSS, unnest};
+use crate::{FLINK_CATALOG, FLUSS, spellings, unnest};
 
 /// A session, turned to one of its Fluss catalogs.
 #[derive(Clone)]
@@ -36,6 +40,8 @@ pub(crate) struct Engine {
     pub(crate) dialect: Arc<Mutex<Option<Dialect>>>,
     pub(crate) first_dialect: Option<Dialect>,
     pub(crate) clusters: Arc<Mutex<Vec<Cluster>>>,
+    /// The catalogs that were dropped.
+    pub(crate) dropped: Arc<Mutex<Vec<String>>>,
     pub(crate) temporaries: Arc<Mutex<Vec<Temporary>>>,
 }
 
@@ -49,7 +55,7 @@ pub(crate) struct Cluster {
 }
 
 /// A temporary table, for as long as it exists, and what it was made from.
-pub(crate) type Temporary = (std::sync::Weak<dyn datafusion::catalog::TableProvider>, TableSpec);
+pub(crate) type Temporary = (Weak<dyn TableProvider>, TableSpec);
 
 impl Engine {
     pub(crate) fn new(
@@ -85,6 +91,7 @@ impl Engine {
             settings: Arc::default(),
             dialect: Arc::new(Mutex::new(dialect)),
             first_dialect: dialect,
+            dropped: Arc::default(),
             temporaries: Arc::default(),
         };
         engine.context.register_relation_planner(Arc::new(engine.hints()))?;
@@ -98,7 +105,7 @@ impl Engine {
             return Ok(Self { cluster: cluster.clone(), ..self.clone() });
         }
         let names: Vec<_> = clusters.iter().map(|cluster| cluster.catalog.as_str()).collect();
-        let problem = match self.context.catalog(catalog) {
+        let problem = match self.catalog_names().iter().find(|known| *known == catalog) {
             _ if catalog == FLINK_CATALOG => "holds only tables that have a 'connector'",
             Some(_) => "is no Fluss cluster",
             None => "does not exist",
@@ -110,6 +117,12 @@ impl Engine {
         )))
     }
 
+    pub(crate) fn catalog_names(&self) -> Vec<String> {
+        let (mut names, dropped) = (self.context.catalog_names(), self.dropped.lock());
+        names.retain(|name| !dropped.contains(name));
+        names
+    }
+
     pub(crate) fn parse(&self, state: &SessionState, tokens: Vec<TokenWithSpan>) -> Result<Parsed> {
         let scope = Scope {
             config: state.config_options(),
@@ -117,7 +130,17 @@ impl Engine {
             dialect: self.dialect.lock().unwrap_or_default(),
             is_streaming: self.settings.lock().is_streaming,
         };
-        parse(tokens, &scope)
+        let mut parsed = parse(tokens, &scope)?;
+        if let Parsed::Planned(statement, ..) = &mut parsed
+            && let Ast::Statement(statement) = &mut **statement
+            && let Some(view) = spellings::take_optional_view(statement)
+        {
+            let normalizes = scope.config.sql_parser.enable_ident_normalization;
+            if self.context.table_exist(object_name_to_table_reference(view, normalizes)?)? {
+                return Ok(Parsed::Command(Command::Nothing));
+            }
+        }
+        Ok(parsed)
     }
 
     pub(crate) fn hints(&self) -> Hints {

@@ -6,6 +6,7 @@ use datafusion::common::{ResolvedTableReference, TableReference};
 use datafusion::execution::SessionState;
 use fluss_client::format::TableName;
 use fluss_core::error::{Error, Result, did_you_mean};
+use fluss_provider::no_system_table;
 
 use crate::engine::Engine;
 use crate::table_spec::{TableSpec, position};
@@ -69,6 +70,9 @@ impl Engine {
             Err(error) => return self.context.catalog(&table.catalog).is_none().then_some(error),
         };
         let name = TableName::new(&*table.schema, without_suffix(&table.table));
-        engine.client().find_table(&name).await.err()
+        let missing = engine.client().find_table(&name).await.err()?;
+        no_system_table(&engine.cluster.connection, &name.database, &table.table)
+            .await
+            .or(Some(missing))
     }
 }

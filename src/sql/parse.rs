@@ -1,9 +1,11 @@
 //! From text to one parsed statement, of Flink's grammar or DataFusion's.
 
 use datafusion::common::config::ConfigOptions;
+use datafusion::error::DataFusionError;
 use datafusion::sql::parser::{CopyToSource, CopyToStatement, DFParserBuilder, Statement as Ast};
 use datafusion::sql::sqlparser::ast::VisitMut;
 use datafusion::sql::sqlparser::dialect::{Dialect, dialect_from_str};
+use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 use fluss_core::error::{Error, Result};
 use fluss_core::types::{Tokens, is_word};
@@ -13,7 +15,7 @@ use crate::depth::check_depth;
 use crate::grammar::Scope;
 use crate::hints::Hint;
 use crate::script::SET_OPENERS;
-use crate::{flink, grammar, group_windows, hints};
+use crate::{flink, grammar, group_windows, hints, spellings};
 
 /// A limit is needed because DataFusion allocates a slot for every number up to the highest.
 const MAX_PARAMETER: usize = 65_535;
@@ -102,6 +104,7 @@ pub(crate) fn parse(mut tokens: Vec<TokenWithSpan>, scope: &Scope) -> Result<Par
             None => {}
         }
     }
+    spellings::respell(&mut tokens)?;
     let hints = hints::take(&mut tokens, scope)?;
     let tokens = fluss_functions::respell(flink::rewrite(tokens)?, scope.dialect)?;
     check_depth(&tokens, config.sql_parser.recursion_limit.get())?;
@@ -115,7 +118,7 @@ pub(crate) fn parse(mut tokens: Vec<TokenWithSpan>, scope: &Scope) -> Result<Par
         .build()
         .and_then(|mut parser| parser.parse_statements());
     let mut statements =
-        parsed.map_err(|e| if has_options { without_found(e.into()) } else { e.into() })?;
+        parsed.map_err(syntax_error).map_err(|e| if has_options { without_found(e) } else { e })?;
     let mut statement =
         statements.pop_front().ok_or_else(|| Error::invalid("expected a query after AS"))?;
     group_windows::rewrite(&mut statement)?;
@@ -126,6 +129,7 @@ pub(crate) fn parse(mut tokens: Vec<TokenWithSpan>, scope: &Scope) -> Result<Par
 /// Gives the statement its hints and its dialect's meaning, and returns the hint of its target.
 fn rewrite(statement: &mut Ast, hints: Vec<Hint>, scope: &Scope) -> Result<Option<Hint>> {
     fn both(syntax: &mut impl VisitMut, hints: Vec<Hint>, scope: &Scope) -> Result<Option<Hint>> {
+        spellings::rewrite(syntax)?;
         fluss_functions::rewrite(syntax, scope.dialect)?;
         hints::attach(syntax, hints)
     }
@@ -183,11 +187,24 @@ fn lacks_location(tokens: &[TokenWithSpan]) -> bool {
     fluss
 }
 
+/// DataFusion would show the parser's error in its `Debug` form.
+fn syntax_error(error: DataFusionError) -> Error {
+    match error.find_root() {
+        DataFusionError::SQL(cause, _) => match &**cause {
+            ParserError::ParserError(text) | ParserError::TokenizerError(text) => {
+                Error::invalid(format!("syntax error: {text}"))
+            }
+            ParserError::RecursionLimitExceeded => error.into(),
+        },
+        _ => error.into(),
+    }
+}
+
 /// Keeps the place of a syntax error but not the text found there, which may be a password.
 fn without_found(error: Error) -> Error {
     let message = error.to_string();
     let Some((expected, found)) = message.split_once(", found: ") else { return error };
-    let place = found.rfind(" at Line: ").map_or("", |at| found[at..].trim_end_matches(['"', ')']));
+    let place = found.rfind(" at Line: ").map_or("", |at| &found[at..]);
     Error::invalid(format!(
         "syntax error: expected {}{place}",
         expected.rsplit("Expected: ").next().unwrap_or(expected)

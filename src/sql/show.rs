@@ -3,8 +3,12 @@
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, StringArray};
+use arrow::compute::filter_record_batch;
+use arrow::compute::kernels::comparison::{like, nlike};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::TableReference;
 use datafusion::execution::SessionState;
+use datafusion::logical_expr::TableType;
 use fluss_core::error::{Error, Result};
 
 use crate::command::{Database, Name, Show};
@@ -13,6 +17,7 @@ use crate::engine::Engine;
 use crate::materialized::listing_schema;
 use crate::output::{Output, StatementKind};
 
+use crate::procedures;
 use crate::properties::Materialized;
 use crate::table_spec::TableSpec;
 
@@ -21,6 +26,8 @@ impl Show {
         let name = match self {
             Self::Catalogs | Self::CurrentCatalog => "catalog_name",
             Self::Databases | Self::CurrentDatabase => "database_name",
+            Self::Matching { show, .. } => return show.schema(),
+            Self::Views(_) => "view_name",
             Self::Procedures => "procedure_name",
             Self::Tables(_) => "table_name",
             Self::Partitions { .. } => "partition_name",
@@ -33,6 +40,10 @@ impl Show {
 
 impl Engine {
     pub(crate) async fn show(&self, state: &SessionState, show: &Show) -> Result<Output> {
+        Ok(Output::of(StatementKind::Query, self.shown(state, show).await?))
+    }
+
+    async fn shown(&self, state: &SessionState, show: &Show) -> Result<RecordBatch> {
         let defaults = &state.config_options().catalog;
         let mut rows = match show {
             Show::Catalogs => self.catalog_names(),
@@ -45,7 +56,7 @@ impl Engine {
                     catalog.map(|catalog| catalog.schema_names()).unwrap_or_default()
                 }
             },
-            Show::Procedures => Vec::new(),
+            Show::Procedures => procedures::names(),
             Show::Tables(Database { catalog, name }) => {
                 let engine = self.at(catalog)?;
                 let database = engine.find_database(name).await?;
@@ -80,17 +91,38 @@ impl Engine {
                 names
             }
             Show::Materialized(Database { catalog, name }) => {
-                return Ok(Output::of(
-                    StatementKind::Query,
-                    self.at(catalog)?.list_materialized(name).await?,
-                ));
+                return self.at(catalog)?.list_materialized(name).await;
+            }
+            Show::Matching { show, pattern, is_negated } => {
+                let (all, test) = (
+                    Box::pin(self.shown(state, show)).await?,
+                    if *is_negated { nlike } else { like },
+                );
+                return Ok(filter_record_batch(
+                    &all,
+                    &test(all.column(0), &StringArray::new_scalar(pattern))?,
+                )?);
+            }
+            Show::Views(Database { catalog, name }) => {
+                let (mut views, database) = (
+                    Vec::new(),
+                    state.schema_for_ref(TableReference::full(&**catalog, &**name, ""))?,
+                );
+                for name in database.table_names() {
+                    let is_view = database.table_type(&name).await? == Some(TableType::View)
+                        && database
+                            .table(&name)
+                            .await?
+                            .is_some_and(|it| it.get_table_definition().is_some());
+                    views.extend(is_view.then_some(name));
+                }
+                views
             }
             Show::Create(name) => vec![self.definition(name).await?],
         };
         rows.sort();
         rows.dedup();
-        let batch = RecordBatch::try_new(show.schema(), vec![Arc::new(StringArray::from(rows))])?;
-        Ok(Output::of(StatementKind::Query, batch))
+        Ok(RecordBatch::try_new(show.schema(), vec![Arc::new(StringArray::from(rows))])?)
     }
 
     async fn definition(&self, name: &Name) -> Result<String> {

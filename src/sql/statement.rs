@@ -223,6 +223,7 @@ impl Statement {
             Action::Command(command) => {
                 parameters::check_count(0, values.len())?;
                 match command {
+                    Command::Nothing => {}
                     Command::Show(show) => return Box::pin(engine.show(state, show)).await,
                     Command::Call { catalog, call } => {
                         return Box::pin(call.run(engine.at(catalog)?.client())).await;

@@ -23,6 +23,16 @@ const SERVER_OWNED: [&str; 4] = [
     "table.datalake.hudi.",
 ];
 
+/// What `LIKE` can leave out of its model.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Feature {
+    Constraints,
+    Generated,
+    Options,
+    Partitions,
+    Watermarks,
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct TableSpec {
     pub(crate) columns: Vec<Column>,
@@ -119,7 +129,16 @@ impl TableSpec {
     }
 
     /// Adds what `LIKE model` brings. This table's own keys and options override the model's.
-    pub(crate) fn inherit(&mut self, mut model: Self, with_options: bool) {
+    pub(crate) fn inherit(&mut self, mut model: Self, excluded: &[Feature]) {
+        for feature in excluded {
+            match feature {
+                Feature::Constraints => model.primary_key.clear(),
+                Feature::Generated => model.declared.computed.clear(),
+                Feature::Options => model.options.clear(),
+                Feature::Partitions => model.partition_keys.clear(),
+                Feature::Watermarks => model.declared.watermark = None,
+            }
+        }
         let before = model.columns.len() + model.declared.computed.len();
         let own = std::mem::replace(&mut self.declared.computed, model.declared.computed);
         self.declared
@@ -134,10 +153,8 @@ impl TableSpec {
         if self.partition_keys.is_empty() {
             self.partition_keys = model.partition_keys;
         }
-        if with_options {
-            model.options.append(&mut self.options);
-            self.options = model.options;
-        }
+        model.options.append(&mut self.options);
+        self.options = model.options;
     }
 
     /// Reads the options as Fluss's Flink catalog does.

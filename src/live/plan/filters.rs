@@ -53,7 +53,9 @@ fn only_rises(expr: &Expr) -> bool {
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::Plus | Operator::Minus, right }) => {
             right.as_literal().is_some() && only_rises(left)
         }
-        Expr::ScalarFunction(call) if call.name() == "date_trunc" => {
+        Expr::ScalarFunction(call)
+            if matches!(call.name(), "date_trunc" | "floor_to" | "ceil_to") =>
+        {
             call.args.last().is_some_and(only_rises)
         }
         Expr::ScalarFunction(call) => is_now(expr) && call.name() != "current_time",

@@ -1,6 +1,7 @@
 //! Computed columns and the watermark, which Flink's catalog keeps in a table's custom properties.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Schema};
@@ -10,7 +11,12 @@ use datafusion::common::{Column, DFSchema};
 use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlanBuilder};
+use datafusion::sql::sqlparser::ast::ExprWithAlias;
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use fluss_core::error::{Error, Result};
+use fluss_functions::Dialect;
 
 use super::rowtime::RowTime;
 
@@ -40,12 +46,21 @@ pub struct Strategy {
     pub data_type: String,
 }
 
-/// Parses SQL in which, as in Flink, a name keeps its case.
+/// Parses an expression as Flink does: in its dialect, and with names that keep their case.
 fn parse(state: &SessionState, sql: &str, columns: &DFSchema) -> Result<Expr> {
     let mut state = state.clone();
     state.config_mut().options_mut().sql_parser.enable_ident_normalization = false;
     state.config_mut().options_mut().sql_parser.map_string_types_to_utf8view = false;
-    Ok(state.create_logical_expr(sql, columns)?.unalias())
+    let syntax_error = |error: &dyn Display| Error::invalid(format!("syntax error: {error}"));
+    let tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location();
+    let tokens = fluss_functions::respell(tokens.map_err(|e| syntax_error(&e))?, Dialect::Flink)?;
+    let mut parser = Parser::new(&GenericDialect).with_tokens_with_locations(tokens);
+    let expr = parser.parse_expr().and_then(|expr| parser.expect_token(&Token::EOF).map(|_| expr));
+    let mut expr = expr.map_err(|e| syntax_error(&e))?;
+    fluss_functions::rewrite(&mut expr, Dialect::Flink)?;
+    Ok(state
+        .create_logical_expr_from_sql_expr(ExprWithAlias { expr, alias: None }, columns)?
+        .unalias())
 }
 
 impl Declared {

@@ -18,20 +18,46 @@ use crate::command::{Command, Ddl, IfExists, Recognised};
 use crate::procedures::Call;
 
 /// The words that can open a statement of this grammar.
-pub(crate) const OPENERS: [&str; 8] =
-    ["CREATE", "DROP", "ALTER", "SHOW", "USE", "SET", "RESET", "CALL"];
+pub(crate) const OPENERS: [&str; 14] = [
+    "CREATE", "DROP", "ALTER", "SHOW", "USE", "SET", "RESET", "CALL", "ADD", "LOAD", "STOP",
+    "ANALYZE", "REPLACE", "COMPILE",
+];
+
+const JAVA: &str =
+    "no Java runs here. Write the function's body in SQL, in a view, or register it from Rust";
 
 /// Flink statements that are refused here, each with advice on what to do instead.
-const REFUSED: [(&[&str], &str); 4] = [
+const REFUSED: [(&[&str], &str); 9] = [
+    (
+        &[
+            "ADD JAR",
+            "SHOW JARS",
+            "LOAD MODULE",
+            "SHOW MODULES",
+            "SHOW USER FUNCTIONS",
+            "CREATE TEMPORARY SYSTEM",
+        ],
+        JAVA,
+    ),
+    (&["ANALYZE TABLE"], "a query takes its statistics from the servers, so leave it out"),
+    (
+        &["REPLACE TABLE"],
+        "Fluss cannot replace a table atomically. DROP TABLE, and then CREATE TABLE AS",
+    ),
+    (
+        &["COMPILE"],
+        "run the script with `fluss-sql job`, which refuses a checkpoint of another plan",
+    ),
+    (&["SHOW CREATE CATALOG"], "its options can be passwords. SHOW CATALOGS lists the names"),
     (&["ALTER CATALOG"], "drop the catalog and create it again"),
     (
         &["ALTER MATERIALIZED"],
-        "`fluss-sql refresh` keeps it current for as long as it runs. To change its query, drop it and create it again",
+        "to suspend or resume it, stop or start `fluss-sql refresh`. To change its query, drop it and create it again",
     ),
     (&["ALTER DATABASE"], "a database's comment and options are given when it is created"),
     (
-        &["SHOW JOBS"],
-        "each job is a process of its own, which shows its progress with --metrics-listen",
+        &["SHOW JOBS", "STOP JOB"],
+        "each job is a process of its own, which shows its progress with --metrics-listen and stops at SIGTERM",
     ),
 ];
 
@@ -66,6 +92,12 @@ pub(crate) fn recognise(statement: &[TokenWithSpan], scope: &Scope) -> Result<Op
         Some(session::create_catalog(tokens, scope)?)
     } else if tokens.words("DROP CATALOG") {
         Some(session::drop_catalog(tokens, scope)?)
+    } else if tokens.any(&["CREATE FUNCTION", "CREATE TEMPORARY FUNCTION"]) {
+        // DataFusion's has a list of arguments.
+        if !tokens.rest().iter().any(|it| it.token == Token::LParen) {
+            return Err(Error::unsupported(format!("a function cannot be a class: {JAVA}")));
+        }
+        None
     } else if tokens.words("SET") {
         return session::set(tokens);
     } else if tokens.words("RESET") {

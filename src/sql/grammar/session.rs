@@ -17,6 +17,15 @@ const ZONE: &str = "table.local-time-zone";
 const DIALECT: &str = "table.sql-dialect";
 
 pub(super) fn show(tokens: &mut Tokens, scope: &Scope) -> Result<Option<Show>> {
+    let Some(show) = shown(tokens, scope)? else { return Ok(None) };
+    let is_negated = tokens.words("NOT LIKE");
+    Ok(Some(match is_negated || tokens.words("LIKE") {
+        true => Show::Matching { show: Box::new(show), pattern: tokens.string()?, is_negated },
+        false => show,
+    }))
+}
+
+fn shown(tokens: &mut Tokens, scope: &Scope) -> Result<Option<Show>> {
     Ok(if tokens.words("CATALOGS") {
         Some(Show::Catalogs)
     } else if tokens.words("CURRENT CATALOG") {
@@ -33,6 +42,19 @@ pub(super) fn show(tokens: &mut Tokens, scope: &Scope) -> Result<Option<Show>> {
         Some(Show::Procedures)
     } else if tokens.any(&["TABLES FROM", "TABLES IN"]) {
         fluss_database(tokens, scope)?.map(Show::Tables)
+    } else if tokens.words("TABLES") {
+        // DataFusion's lists every database.
+        let is_flinks =
+            scope.dialect == Dialect::Flink || tokens.sees("LIKE") || tokens.sees("NOT");
+        Some(scope.current())
+            .filter(|it| is_flinks && scope.is_cluster(&it.catalog))
+            .map(Show::Tables)
+    } else if tokens.words("VIEWS") {
+        Some(Show::Views(if tokens.any(&["FROM", "IN"]) {
+            database(tokens, scope)?
+        } else {
+            scope.current()
+        }))
     } else if tokens.words("PARTITIONS") {
         let table = fluss_table(tokens, scope)?
             .ok_or_else(|| Error::invalid("SHOW PARTITIONS needs a table of a Fluss catalog"))?;
@@ -123,6 +145,11 @@ fn key(tokens: &mut Tokens) -> Option<String> {
 
 /// Flink's `SET 'key' = 'value'`, with or without the quotes.
 pub(super) fn set(tokens: &mut Tokens) -> Result<Option<Recognised>> {
+    if tokens.peek(0).is_none() {
+        return Err(tokens
+            .expected("'key' = 'value'")
+            .with_advice("SHOW ALL lists DataFusion's settings."));
+    }
     let Some(key) = key(tokens) else { return Ok(None) };
     tokens.expect(&Token::Eq)?;
     let value = match tokens.peek(0) {
@@ -136,6 +163,9 @@ pub(super) fn set(tokens: &mut Tokens) -> Result<Option<Recognised>> {
 
 /// Flink's `RESET 'key'`.
 pub(super) fn reset(tokens: &mut Tokens) -> Result<Option<Recognised>> {
+    if tokens.peek(0).is_none() {
+        return Err(tokens.expected("the 'key' to reset"));
+    }
     let Some(key) = key(tokens) else { return Ok(None) };
     tokens.end()?;
     let value = match key.as_str() {

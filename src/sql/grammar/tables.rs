@@ -11,7 +11,7 @@ use super::names::{Scope, comment, options, stored, table};
 use crate::command::{
     Change, Command, CreateTable, Ddl, IfExists, Name, PartitionSpec, Recognised, is_connector,
 };
-use crate::table_spec::TableSpec;
+use crate::table_spec::{Feature, TableSpec};
 use crate::{FLINK_CATALOG, flink};
 
 const TYPE_NAMES: &str = "BOOLEAN TINYINT SMALLINT INT BIGINT FLOAT DOUBLE DECIMAL CHAR STRING \
@@ -47,6 +47,7 @@ fn table_head(
     if tokens.peek(0) == Some(&Token::LParen) {
         tokens.list(|tokens| element(tokens, spec))?;
     }
+    let mut buckets = Vec::new();
     loop {
         if spec.comment.is_none() && tokens.sees("COMMENT") {
             spec.comment = comment(tokens)?;
@@ -54,12 +55,15 @@ fn table_head(
             spec.partition_keys = tokens.list(|tokens| tokens.identifier())?;
         } else if spec.options.is_empty() && tokens.words("WITH") {
             spec.options = options(tokens)?;
-        } else if tokens.sees("DISTRIBUTED") {
-            return Err(Error::unsupported(
-                "DISTRIBUTED is not supported: set the options 'bucket.key' and 'bucket.num'",
-            ));
+        } else if buckets.is_empty() && tokens.words("DISTRIBUTED") {
+            buckets = distribution(tokens)?;
         } else {
             break;
+        }
+    }
+    for (key, value) in buckets {
+        if spec.options.insert(key.clone(), value).is_some() {
+            return Err(Error::invalid(format!("give DISTRIBUTED or '{key}', not both")));
         }
     }
     Ok(Some(create))
@@ -122,17 +126,7 @@ pub(super) fn create_table(
     }
     if tokens.words("LIKE") {
         let model = table(tokens, scope)?;
-        let mut with_options = true;
-        if tokens.take(&Token::LParen) {
-            with_options = !tokens.words("EXCLUDING OPTIONS");
-            if with_options
-                && !tokens.any(&["INCLUDING ALL", "INCLUDING OPTIONS", "OVERWRITING OPTIONS"])
-            {
-                return Err(tokens.expected("EXCLUDING OPTIONS or INCLUDING ALL"));
-            }
-            tokens.expect(&Token::RParen)?;
-        }
-        create.like = Some((model, with_options));
+        create.like = Some((model, excluded(tokens)?));
     }
     tokens.end()?;
     // Flink keeps another system's table in memory, for as long as its session lasts.
@@ -141,6 +135,54 @@ pub(super) fn create_table(
         true => Command::CreateTemporary(create),
         false => Command::Ddl(Ddl::CreateTable(create)),
     })))
+}
+
+/// The features that the clauses after `LIKE model` leave out. One that names a feature outweighs `ALL`.
+fn excluded(tokens: &mut Tokens) -> Result<Vec<Feature>> {
+    const FEATURES: [(&str, Feature); 5] = [
+        ("CONSTRAINTS", Feature::Constraints),
+        ("GENERATED", Feature::Generated),
+        ("OPTIONS", Feature::Options),
+        ("PARTITIONS", Feature::Partitions),
+        ("WATERMARKS", Feature::Watermarks),
+    ];
+    let (mut excludes_all, mut named) = (false, Vec::new());
+    let mut is_open = tokens.take(&Token::LParen);
+    while is_open {
+        let excludes = tokens.words("EXCLUDING");
+        if !excludes && !tokens.any(&["INCLUDING", "OVERWRITING"]) {
+            return Err(tokens.expected("INCLUDING, EXCLUDING or OVERWRITING"));
+        }
+        match FEATURES.iter().find(|(word, _)| tokens.words(word)) {
+            Some((_, feature)) => named.push((*feature, excludes)),
+            None if tokens.words("ALL") => excludes_all = excludes,
+            // No table here has metadata columns.
+            None if tokens.words("METADATA") => {}
+            None => {
+                return Err(tokens
+                    .expected("ALL, CONSTRAINTS, GENERATED, OPTIONS, PARTITIONS or WATERMARKS"));
+            }
+        }
+        is_open = !tokens.take(&Token::RParen);
+    }
+    let is_excluded = |feature: &Feature| {
+        named.iter().rfind(|it| it.0 == *feature).map_or(excludes_all, |it| it.1)
+    };
+    Ok(FEATURES.map(|(_, feature)| feature).into_iter().filter(is_excluded).collect())
+}
+
+/// The options that `DISTRIBUTED [BY [HASH] (columns)] [INTO n BUCKETS]` stands for.
+fn distribution(tokens: &mut Tokens) -> Result<Vec<(String, String)>> {
+    let mut options = Vec::new();
+    if tokens.any(&["BY HASH", "BY"]) {
+        options
+            .push(("bucket.key".to_owned(), tokens.list(|tokens| tokens.identifier())?.join(",")));
+    }
+    if tokens.words("INTO") {
+        options.push(("bucket.num".to_owned(), tokens.number()?.to_string()));
+        tokens.words("BUCKETS");
+    }
+    if options.is_empty() { Err(tokens.expected("BY or INTO")) } else { Ok(options) }
 }
 
 /// Adds the column or the constraint that comes next to `spec`.
