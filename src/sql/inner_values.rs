@@ -58,12 +58,20 @@ async fn plan_apart(
             columns.map(|(place, column)| Expr::Column(column).alias(format!("c{place}")));
         let rows = LogicalPlanBuilder::from(rows).project(columns)?.build()?;
         state.register_udtf(STAND_IN, Arc::new(Planned(rows)));
+        keep_order(&mut state);
     }
     with_calls(vec![STAND_IN.to_owned()], state.statement_to_plan(statement)).await
 }
 
+/// Stops DataFusion from dropping the `ORDER BY` of a [`Planned`], as it does for any relation in
+/// `FROM`. The order of an `INSERT`'s rows decides which of them a key keeps.
+pub(crate) fn keep_order(state: &mut SessionState) {
+    state.config_mut().options_mut().sql_parser.enable_subquery_sort_elimination = false;
+}
+
+/// A table function that gives rows which are planned already.
 #[derive(Debug)]
-struct Planned(LogicalPlan);
+pub(crate) struct Planned(pub(crate) LogicalPlan);
 
 impl TableFunctionImpl for Planned {
     fn call_with_args(&self, _: TableFunctionArgs) -> Result<Arc<dyn TableProvider>> {
