@@ -6,7 +6,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{self, DdlStatement, LogicalPlan};
 use fluss_core::error::{Error, ErrorKind, Result};
 use fluss_live::{Settings, has_stream, plan_streams};
-use fluss_provider::meaning;
+use fluss_provider::{is_system_table, meaning};
 
 use crate::engine::Engine;
 use crate::inspect::{contains, refuse_unbounded};
@@ -60,6 +60,11 @@ impl Engine {
         if let LogicalPlan::Ddl(DdlStatement::CreateView(view)) = &mut plan {
             let query = view.input.as_ref().clone();
             view.input = Arc::new(meaning::analyze(query, state.config_options())?);
+            // A view may take the name of a system table.
+            if view.name.schema() == Some("sys") {
+                let known = self.context.table_provider(view.name.clone()).await;
+                view.or_replace |= known.is_ok_and(|table| is_system_table(&*table));
+            }
         }
         match &plan {
             // The session keeps the plan itself. DataFusion would keep it optimised, which hides from

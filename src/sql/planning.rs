@@ -23,7 +23,10 @@ use crate::inspect::contains;
 use crate::names::resolve;
 use crate::parse::Parsed;
 use crate::relations::Relations;
-use crate::{copy, csv_load, inner_values, parameters, select_names};
+use crate::{copy, csv_load, dml, live, parameters, select_names};
+
+const NEVER_FINISHES: &str = "would never finish, because in streaming mode a table has no end. \
+    SET 'execution.runtime-mode' = 'batch' first. To follow a table, use a plain INSERT.";
 
 /// What running a statement does.
 pub(crate) enum Action {
@@ -39,6 +42,7 @@ pub(crate) type Tokens<'a> = dyn Fn() -> Result<Vec<TokenWithSpan>> + Sync + 'a;
 
 impl Engine {
     pub(crate) async fn plan(&self, state: &SessionState, tokens: &Tokens<'_>) -> Result<Action> {
+        let tokens = &|| tokens().map(dml::respell);
         let (statement, create, hint) = match self.parse(state, tokens()?)? {
             Parsed::Planned(statement, create, hint) => (statement, create, hint),
             Parsed::Command(command) => {
@@ -51,6 +55,10 @@ impl Engine {
                     if let Action::Plan(plan) =
                         self.plan_boxed(state, &|| Ok(member.clone())).await?
                     {
+                        dml::refuse_merge(
+                            &plan,
+                            "cannot be in a statement set: run it on its own",
+                        )?;
                         plans.push(plan);
                     }
                 }
@@ -71,7 +79,8 @@ impl Engine {
         if create.is_some() {
             self.access.check_write()?;
         }
-        let showing = Showing::new(self.settings.lock().is_streaming);
+        let is_streaming = self.settings.lock().is_streaming;
+        let showing = Showing::new(is_streaming);
         let plan = match self.plan_showing(state, *statement, tokens, &relations, &showing).await {
             // The statement may name a computed column.
             Err(error) if showing.has_hidden.load(Ordering::Relaxed) => {
@@ -89,6 +98,12 @@ impl Engine {
             }
             planned => planned?,
         };
+        if hint.is_some() {
+            dml::refuse_merge(&plan, "takes no OPTIONS hint on its table: leave the hint out")?;
+        }
+        if is_streaming && live::follows(&plan) {
+            dml::refuse_merge(&plan, NEVER_FINISHES)?;
+        }
         let plan = self.hints().on_target(plan, hint.as_ref())?;
         check_as_of(&plan)?;
         self.access.check_plan(&plan)?;
@@ -238,7 +253,7 @@ async fn to_plan(
     select_names::name_apart(&mut statement);
     meaning::prepare(&mut statement);
     let Ast::CreateExternalTable(mut table) = statement else {
-        return inner_values::plan(state, statement, relations.only_called()).await;
+        return dml::plan(state, statement, relations.only_called()).await;
     };
     // DataFusion needlessly looks up the new table's name, which would contact the cluster. So the
     // statement is planned under a stand-in name.

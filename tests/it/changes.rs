@@ -76,12 +76,16 @@ async fn rows_are_found_and_changed_in_the_bucket_where_fluss_rs_put_them() {
     db.check(&format!("SELECT count(v) FROM t WHERE k IN ({keys})"), &["40"]).await;
     db.check(&format!("SELECT v FROM {log} WHERE k = 128"), &["old"]).await;
     db.check("SELECT v FROM (VALUES (128)) s(k) JOIN t USING (k)", &["old"]).await;
+    let insert = "INSERT INTO t SELECT value, 'x' FROM generate_series(0, 999) ON CONFLICT";
+    db.check(&format!("{insert} DO NOTHING"), &["0"]).await;
+    db.check(&format!("{insert} DO UPDATE SET v = excluded.v"), &["1000"]).await;
     db.check("UPDATE t SET v = 'new'", &["1000"]).await;
     db.check("SELECT v, count(*) FROM t GROUP BY v", &["new|1000"]).await;
 
     // Java's client puts this key in another bucket, so the table gets two rows for it.
     db.peer().upsert(&db.table("t"), json!([[128, "java"]]));
     db.check("UPDATE t AS a SET v = a.v || '!' WHERE k = 128", &["2"]).await;
+    db.check("UPDATE t SET v = v FROM (VALUES (128)) s(id) WHERE k = id", &["2"]).await;
     db.check("DELETE FROM t WHERE v = 'new!'", &["1"]).await;
     db.check("SELECT v FROM t WHERE k = 128", &["java!"]).await;
     db.check(&format!("DELETE FROM t WHERE k IN ({keys})"), &["40"]).await;

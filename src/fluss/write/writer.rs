@@ -76,6 +76,23 @@ impl Writer {
         self.partitions = Partitions::default();
     }
 
+    /// An array for each of the operation's columns, as it would be stored. It refuses the values
+    /// that [`Self::write`] would, without asking the cluster anything.
+    pub fn fit(&self, arrays: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
+        let (destination, table) = (&self.destination, &self.destination.table);
+        let arrays = destination.conform(arrays, self.zone.as_deref())?;
+        let count = arrays.first().map_or(0, |array| array.len());
+        let rows = InputRows { arrays, deletes: None, count };
+        destination.check_encodable(&rows)?;
+        let partition_values = destination.arrays(&rows, &table.partition_key);
+        if table.is_partitioned() {
+            for stretch in arrow::compute::partition(&partition_values)?.ranges() {
+                table.partition_of(&partition_values, stretch.start)?;
+            }
+        }
+        Ok(rows.arrays)
+    }
+
     /// Takes rows in, to wait for [`Self::take`]. Every value that cannot be written is refused
     /// here, and then no row is taken in.
     ///

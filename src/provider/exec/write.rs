@@ -1,4 +1,5 @@
-//! The write node: a writer for each partition of its input, and one count of rows at the end.
+//! The write node: a writer for each partition of its input, or for each clause of a merge, and one
+//! count of rows at the end.
 
 use std::fmt;
 use std::sync::Arc;
@@ -14,12 +15,12 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{EmissionType, EvaluationType, SchedulingType};
 use datafusion::physical_plan::metrics::{
-    Count, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet,
+    Count, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet, SpillMetrics,
 };
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning,
-    PlanProperties,
+    PlanProperties, execute_stream,
 };
 use fluss_client::meta::{Client, TableInfo};
 use fluss_client::write::{Cut, Operation, Sender, Writer};
@@ -30,6 +31,8 @@ use futures::StreamExt;
 use tokio_util::sync::CancellationToken;
 
 use super::backing::PoolMemory;
+use super::gathered::Batches;
+use super::merge::Merge;
 
 /// For how long a batch that is not full waits for more rows while the input is idle.
 const LINGER: Duration = Duration::from_millis(100);
@@ -40,10 +43,16 @@ const STREAM_LINGER: Duration = Duration::from_millis(2);
 pub struct WriteExec {
     client: Client,
     table: Arc<TableInfo>,
-    operation: Operation,
+    work: Work,
     input: Arc<dyn ExecutionPlan>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
+}
+
+#[derive(Debug, Clone)]
+enum Work {
+    Plain(Operation),
+    Merge(Arc<Merge>),
 }
 
 /// What the writers of one execution share.
@@ -55,6 +64,7 @@ struct Shared {
     written: Count,
     in_doubt: AtomicUsize,
     failed: CancellationToken,
+    writers: usize,
 }
 
 impl WriteExec {
@@ -62,6 +72,24 @@ impl WriteExec {
         client: Client,
         table: Arc<TableInfo>,
         operation: Operation,
+        input: Arc<dyn ExecutionPlan>,
+    ) -> Self {
+        Self::doing(client, table, Work::Plain(operation), input)
+    }
+
+    pub(crate) fn merging(
+        client: Client,
+        table: Arc<TableInfo>,
+        merge: Merge,
+        input: Arc<dyn ExecutionPlan>,
+    ) -> Self {
+        Self::doing(client, table, Work::Merge(Arc::new(merge)), input)
+    }
+
+    fn doing(
+        client: Client,
+        table: Arc<TableInfo>,
+        work: Work,
         input: Arc<dyn ExecutionPlan>,
     ) -> Self {
         let schema = Arc::new(Schema::new(vec![Field::new("count", DataType::UInt64, false)]));
@@ -76,21 +104,41 @@ impl WriteExec {
                 .with_scheduling_type(SchedulingType::Cooperative)
                 .with_evaluation_type(EvaluationType::Eager),
         );
-        Self {
-            client,
-            table,
-            operation,
-            input,
-            properties,
-            metrics: ExecutionPlanMetricsSet::new(),
-        }
+        Self { client, table, work, input, properties, metrics: ExecutionPlanMetricsSet::new() }
     }
 
     pub(crate) fn table(&self) -> &TableInfo {
         &self.table
     }
 
+    /// Whether its input has ended before it writes a row.
+    pub(crate) fn reads_all_first(&self) -> bool {
+        matches!(self.work, Work::Merge(_))
+    }
+
+    /// What each writer does, and with which rows.
+    async fn shares(&self, context: &Arc<TaskContext>) -> Result<Vec<(Operation, Batches)>> {
+        match &self.work {
+            Work::Plain(operation) => (0..self.input.output_partitioning().partition_count())
+                .map(|partition| {
+                    Ok((
+                        operation.clone(),
+                        self.input.execute(partition, Arc::clone(context))?.boxed(),
+                    ))
+                })
+                .collect(),
+            Work::Merge(merge) => {
+                let input = execute_stream(Arc::clone(&self.input), Arc::clone(context))?;
+                let spills = SpillMetrics::new(&self.metrics, 0);
+                let shares =
+                    merge.gather((&self.client, &self.table), input, context, &spills).await;
+                shares.map_err(|error| tallied(&error, 0, 0).into())
+            }
+        }
+    }
+
     async fn run(self, context: Arc<TaskContext>) -> Result<RecordBatch> {
+        let shares = self.shares(&context).await?;
         let shared = Arc::new(Shared {
             memory: PoolMemory::new(
                 context.memory_pool(),
@@ -100,14 +148,12 @@ impl WriteExec {
             written: MetricBuilder::new(&self.metrics).global_counter("rows_written"),
             in_doubt: AtomicUsize::new(0),
             failed: CancellationToken::new(),
+            writers: shares.len(),
             exec: self,
         });
         let mut writers = JoinSet::new();
-        for partition in 0..shared.exec.input.output_partitioning().partition_count() {
-            writers.spawn(
-                Arc::clone(&shared)
-                    .write(shared.exec.input.execute(partition, Arc::clone(&context))?),
-            );
+        for (operation, rows) in shares {
+            writers.spawn(Arc::clone(&shared).write(operation, rows));
         }
         let mut failure = None;
         while let Some(outcome) = writers.join_next().await {
@@ -123,32 +169,34 @@ impl WriteExec {
                 vec![Arc::new(UInt64Array::from(vec![written as u64]))],
             )?);
         };
-        let tally = match (written, shared.in_doubt.load(Ordering::Relaxed)) {
-            (0, 0) => "No rows were written.".to_owned(),
-            (written, 0) => format!("{written} rows were written before that, and stay."),
-            (written, doubt) => format!(
-                "{written} rows were written before that, and stay; {doubt} more may have been."
-            ),
-        };
-        Err(Error::new(
-            error.kind(),
-            format!("{}. {tally}", error.to_string().trim_end_matches('.')),
-        )
-        .into())
+        Err(tallied(&error, written, shared.in_doubt.load(Ordering::Relaxed)).into())
     }
+}
+
+/// `error`, and what became of the statement's rows.
+fn tallied(error: &Error, written: usize, in_doubt: usize) -> Error {
+    let tally = match (written, in_doubt) {
+        (0, 0) => "No rows were written.".to_owned(),
+        (written, 0) => format!("{written} rows were written before that, and stay."),
+        (written, doubt) => format!(
+            "{written} rows were written before that, and stay; {doubt} more may have been."
+        ),
+    };
+    Error::new(error.kind(), format!("{}. {tally}", error.to_string().trim_end_matches('.')))
 }
 
 impl Shared {
     async fn write(
         self: Arc<Self>,
-        input: SendableRecordBatchStream,
+        operation: Operation,
+        input: Batches,
     ) -> fluss_core::error::Result<()> {
         let mut sender = Sender::new(&self.exec.client);
         let mut counted = 0;
         let mut count = |sender: &Sender| {
             self.written.add(sender.rows().0 - std::mem::replace(&mut counted, sender.rows().0))
         };
-        let fed = self.feed(input, &mut sender, &mut count).await;
+        let fed = self.feed(operation, input, &mut sender, &mut count).await;
         let drained = sender.drain_to(0).await;
         count(&sender);
         self.in_doubt.fetch_add(sender.rows().1, Ordering::Relaxed);
@@ -157,17 +205,18 @@ impl Shared {
 
     async fn feed(
         &self,
-        mut input: SendableRecordBatchStream,
+        operation: Operation,
+        mut input: Batches,
         sender: &mut Sender,
         count: &mut impl FnMut(&Sender),
     ) -> fluss_core::error::Result<()> {
-        let WriteExec { client, table, operation, input: plan, .. } = &self.exec;
-        let mut writer = Writer::new(client, table, operation.clone())?.in_zone(self.zone.clone());
+        let WriteExec { client, table, input: plan, .. } = &self.exec;
+        let mut writer = Writer::new(client, table, operation)?.in_zone(self.zone.clone());
         let buffer = client
             .write_buffer_bytes()
             .min(self.memory.limit().map_or(usize::MAX, |pool| pool / 4));
         // Half for rows that wait for their batch to fill, half for batches on their way.
-        let half = buffer / plan.output_partitioning().partition_count() / 2;
+        let half = buffer / self.writers / 2;
         let linger = if plan.boundedness().is_unbounded() { STREAM_LINGER } else { LINGER };
         let memory = self.memory.reserve();
         let mut flushed = std::time::Instant::now();
@@ -206,18 +255,29 @@ impl Shared {
 
 impl DisplayAs for WriteExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        let columns = self.operation.columns(&self.table);
-        let names: Vec<_> =
-            columns.iter().map(|&column| self.table.columns()[column].name.as_str()).collect();
-        let verb = match self.operation {
-            Operation::Delete => "delete",
-            _ if self.table.has_primary_key() => "upsert",
-            _ => "append",
+        let describe = |operation: &Operation| {
+            let columns = operation.columns(&self.table).iter();
+            let names: Vec<_> =
+                columns.map(|&column| self.table.columns()[column].name.as_str()).collect();
+            let verb = match operation {
+                Operation::Delete => "delete",
+                Operation::Put(_) if !self.table.has_primary_key() => "append",
+                Operation::Put(_) if self.reads_all_first() => "insert",
+                _ if self.reads_all_first() => "update",
+                _ => "upsert",
+            };
+            match format {
+                DisplayFormatType::TreeRender => format!("\n{verb}={}", names.join(", ")),
+                _ => format!(", {verb}=[{}]", names.join(", ")),
+            }
         };
-        let (table, names) = (&self.table.name, names.join(", "));
+        let work = match &self.work {
+            Work::Plain(operation) => describe(operation),
+            Work::Merge(merge) => merge.clauses.iter().map(|it| describe(&it.operation)).collect(),
+        };
         match format {
-            DisplayFormatType::TreeRender => write!(f, "table={table}\n{verb}={names}"),
-            _ => write!(f, "FlussWriteExec: {table}, {verb}=[{names}]"),
+            DisplayFormatType::TreeRender => write!(f, "table={}{work}", self.table.name),
+            _ => write!(f, "FlussWriteExec: {}{work}", self.table.name),
         }
     }
 }
@@ -252,10 +312,10 @@ impl ExecutionPlan for WriteExec {
         let Some(input) = children.pop() else {
             return internal_err!("FlussWriteExec needs an input");
         };
-        Ok(Arc::new(Self::new(
+        Ok(Arc::new(Self::doing(
             self.client.clone(),
             Arc::clone(&self.table),
-            self.operation.clone(),
+            self.work.clone(),
             input,
         )))
     }

@@ -5,30 +5,25 @@
 
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
-use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{DFSchema, Result, ScalarValue, internal_err};
+use datafusion::common::{Result, internal_err};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::logical_expr::dml::InsertOp;
-use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{
-    ColumnarValue, DmlStatement, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Projection,
-    Values, Volatility, WriteOp, create_udf,
+    DmlStatement, Expr, LogicalPlan, LogicalPlanBuilder, Projection, WriteOp,
 };
 use datafusion::optimizer::AnalyzerRule;
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
-use fluss_client::format::{Column, conform_in, type_mapper};
 use fluss_client::meta::TableInfo;
 use fluss_client::read::Shape;
 use fluss_client::write::Operation;
 use fluss_core::error::Error;
-use fluss_core::types::{SqlType, TypeKind};
 
+use super::merge::MergeTarget;
 use super::target::WriteTarget;
+use super::values::{inserted, uncast, updated_columns};
 use crate::table::FlussTable;
-use crate::table::write::{is_omitted, writable};
+use crate::table::write::writable;
 
 #[derive(Debug)]
 pub(super) struct FlussDml;
@@ -52,6 +47,9 @@ impl AnalyzerRule for FlussDml {
 
 fn rewrite(dml: &DmlStatement, zone: Option<&str>) -> Result<Option<LogicalPlan>> {
     let Ok(provider) = source_as_provider(&dml.target) else { return Ok(None) };
+    if let Some(merge) = provider.downcast_ref::<MergeTarget>() {
+        return (dml.op == WriteOp::Update).then(|| merge.analyze(dml, zone)).transpose();
+    }
     let Some(fluss) = provider.downcast_ref::<FlussTable>() else { return Ok(None) };
     let table = writable(fluss.source())?;
     let (operation, input) = match (&dml.op, &*dml.input) {
@@ -80,16 +78,6 @@ fn rewrite(dml: &DmlStatement, zone: Option<&str>) -> Result<Option<LogicalPlan>
         WriteOp::Insert(op),
         Arc::new(input),
     ))))
-}
-
-/// An expression without its alias and without the cast that DataFusion put around it. That cast
-/// would round or cut a value in silence. The writer refuses such a value and names its column.
-fn uncast(expr: &Expr) -> &Expr {
-    match expr {
-        Expr::Alias(alias) => uncast(&alias.expr),
-        Expr::Cast(cast) => &cast.expr,
-        other => other,
-    }
 }
 
 /// `plan`, which picks rows of the table that its first leaf scans, with one more column: the
@@ -145,107 +133,12 @@ fn insert(
     projection: &Projection,
     zone: Option<&str>,
 ) -> Result<(Operation, LogicalPlan)> {
-    if projection.expr.len() > table.columns().len() {
-        return Err(Error::invalid(format!(
-            "{} has only {} columns",
-            table.name,
-            table.columns().len()
-        ))
-        .into());
-    }
-    let given = projection.expr.iter().map(|expr| uncast(expr).clone()).enumerate();
-    let values: Vec<_> = given.filter(|(_, expr)| !is_omitted(expr)).collect();
-    let input = match &*projection.input {
-        LogicalPlan::Values(rows) => {
-            Arc::new(conform_literals(table, &values, rows.clone(), zone)?)
-        }
-        _ => Arc::clone(&projection.input),
-    };
+    let (values, input) = inserted(table, projection, zone)?;
     let (columns, exprs) = named(table, values);
     Ok((Operation::Put(columns), LogicalPlan::Projection(Projection::try_new(exprs, input)?)))
 }
 
-/// Converts the literals of a VALUES list as the writer would, in place of DataFusion's casts.
-fn conform_literals(
-    table: &TableInfo,
-    uses: &[(usize, Expr)],
-    mut rows: Values,
-    zone: Option<&str>,
-) -> Result<LogicalPlan> {
-    for (column, expr) in uses {
-        let Some(index) =
-            expr.try_as_col().and_then(|used| rows.schema.maybe_index_of_column(used))
-        else {
-            continue;
-        };
-        if rows.schema.field(index).data_type() != table.schema.field(*column).data_type() {
-            continue;
-        }
-        let column = &table.columns()[*column];
-        for cell in rows.values.iter_mut().filter_map(|row| row.get_mut(index)) {
-            // Typed literals, arrays, maps and rows are written as casts and calls. What cannot be
-            // worked out here, such as `now()`, keeps DataFusion's cast.
-            let value = match uncast(cell).clone() {
-                literal @ Expr::Literal(..) => literal,
-                other => {
-                    let simplifier = ExprSimplifier::new(SimplifyContext::default());
-                    let value = simplifier
-                        .coerce(other, &DFSchema::empty())
-                        .and_then(|expr| simplifier.simplify(expr));
-                    let Ok(value) = value else { continue };
-                    value
-                }
-            };
-            if let Expr::Literal(value, _) = value {
-                let fitted = conform_in(zone, &column.name, &column.data_type, &value.to_array()?)?;
-                *cell = Expr::Literal(ScalarValue::try_from_array(&fitted, 0)?, None);
-            } else if let (Some(zone), Expr::Cast(cast)) = (zone, cell) {
-                *cast.expr = in_zone(cast.expr.as_ref().clone(), column, zone)?;
-            }
-        }
-    }
-    Ok(LogicalPlan::Values(rows))
-}
-
-/// `value` as a timestamp of the kind that `column` holds, converted in `zone`. The cast to the
-/// column's type, which would convert it in UTC, then only drops digits.
-fn in_zone(value: Expr, column: &Column, zone: &str) -> Result<Expr> {
-    let from = value.get_type(&DFSchema::empty())?;
-    let digits = if matches!(from, DataType::Timestamp(TimeUnit::Nanosecond, _)) { 9 } else { 6 };
-    let to = match column.data_type.kind {
-        _ if !from.is_temporal() && !from.is_string() => return Ok(value),
-        TypeKind::TimestampLtz(_) => SqlType::timestamp_ltz(digits),
-        TypeKind::Timestamp(_) | TypeKind::Date => SqlType::timestamp(digits),
-        _ => return Ok(value),
-    };
-    let (returns, name, zone) = (type_mapper::to_arrow(&to), column.name.clone(), zone.to_owned());
-    let convert = Arc::new(move |arguments: &[ColumnarValue]| -> Result<ColumnarValue> {
-        let convert = |values: ArrayRef| conform_in(Some(&zone), &name, &to, &values);
-        match arguments {
-            [ColumnarValue::Array(values)] => {
-                Ok(ColumnarValue::Array(convert(Arc::clone(values))?))
-            }
-            [ColumnarValue::Scalar(value)] => Ok(ColumnarValue::Scalar(
-                ScalarValue::try_from_array(&convert(value.to_array()?)?, 0)?,
-            )),
-            _ => internal_err!("a time zone is applied to one value"),
-        }
-    });
-    Ok(create_udf("fluss_in_zone", vec![from], returns, Volatility::Stable, convert)
-        .call(vec![value]))
-}
-
 fn update(table: &TableInfo, projection: &Projection) -> Result<(Operation, LogicalPlan)> {
-    let refuse = |why: String| Err(Error::invalid(why).into());
-    if !table.has_primary_key() {
-        Operation::Delete.check(table)?;
-    }
-    if let Some(engine) = table.merge_engine() {
-        return refuse(format!(
-            "{} merges rows by its {engine} engine, which would not take an UPDATE as it is meant. Use INSERT.",
-            table.name
-        ));
-    }
     if projection.expr.len() != table.columns().len() {
         return internal_err!("an UPDATE does not give every column");
     }
@@ -254,21 +147,17 @@ fn update(table: &TableInfo, projection: &Projection) -> Result<(Operation, Logi
         source.try_as_col().and_then(|used| projection.input.schema().maybe_index_of_column(used))
             == Some(column)
     };
+    let columns = updated_columns(table, |column| !is_unchanged(column))?;
     if let Some(&key) = table.primary_key.iter().find(|&&key| !is_unchanged(key)) {
         let name = &table.columns()[key].name;
-        return refuse(format!(
+        return Err(Error::invalid(format!(
             "column '{name}' is part of the primary key, which UPDATE cannot change. INSERT the new row and DELETE the old."
-        ));
+        ))
+        .into());
     }
-    // Where the server allows a partial update, a concurrent change to another column survives.
-    let partial = Operation::takes_partial_updates(table);
-    let is_written = |column: usize| {
-        let by_server = table.definition.auto_increment.contains(&table.columns()[column].name);
-        table.primary_key.contains(&column) || !is_unchanged(column) || !(partial || by_server)
-    };
-    let values = projection.expr.iter().enumerate().filter(|(column, _)| is_written(*column));
-    let (columns, exprs) =
-        named(table, values.map(|(column, expr)| (column, uncast(expr).clone())).collect());
+    let values =
+        columns.into_iter().map(|column| (column, uncast(&projection.expr[column]).clone()));
+    let (columns, exprs) = named(table, values.collect());
     Ok((Operation::Update(columns), in_place(exprs, &projection.input)?))
 }
 

@@ -41,7 +41,8 @@ impl PhysicalOptimizerRule for BatchJoins {
     fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
         let mut written = None;
         plan.apply(|node| {
-            written = written.or(node.downcast_ref::<WriteExec>().map(|write| write.table().id));
+            let write = node.downcast_ref::<WriteExec>().filter(|write| !write.reads_all_first());
+            written = written.or(write.map(|write| write.table().id));
             Ok(TreeNodeRecursion::Continue)
         })?;
         plan.transform_up(|plan| {

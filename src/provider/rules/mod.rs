@@ -4,16 +4,19 @@ mod dml;
 mod join_builds;
 mod joins;
 pub mod meaning;
+mod merge;
 mod scan_filters;
 mod streams;
 mod target;
 mod twin_columns;
 mod upsert_order;
+mod values;
 
 use std::sync::Arc;
 
 use datafusion::prelude::SessionContext;
 
+pub use self::merge::{Branch, Change, MergeTarget, with_column};
 pub use self::streams::LIVE_EXEC;
 pub use self::target::WriteTarget;
 

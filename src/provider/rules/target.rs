@@ -14,7 +14,7 @@ use futures::future::{self, BoxFuture};
 
 use crate::table::{FlussTable, write};
 
-type Planned = Result<Arc<dyn ExecutionPlan>>;
+pub(super) type Planned = Result<Arc<dyn ExecutionPlan>>;
 
 /// What the planner puts in a statement in place of a [`FlussTable`].
 #[derive(Debug)]
@@ -24,7 +24,8 @@ pub struct WriteTarget {
     pub(super) schema: SchemaRef,
 }
 
-impl WriteTarget {
+/// A provider that is only written to.
+pub(super) trait Unread {
     fn refuse_scan(
         &self,
         _: &dyn Session,
@@ -34,7 +35,11 @@ impl WriteTarget {
     ) -> BoxFuture<'static, Planned> {
         Box::pin(future::ready(internal_err!("the target of a write is not read")))
     }
+}
 
+impl Unread for WriteTarget {}
+
+impl WriteTarget {
     fn plan_write(
         &self,
         _: &dyn Session,

@@ -87,7 +87,7 @@ fn version_to_write(source: &FlussSource, operation: &Operation) -> Result<Arc<T
 }
 
 /// Warns of each changelog that `plan` reads without the column that tells its changes apart.
-fn warn_of_changelogs(plan: &Arc<dyn ExecutionPlan>, target: &TableInfo) {
+pub(crate) fn warn_of_changelogs(plan: &Arc<dyn ExecutionPlan>, target: &TableInfo) {
     plan.children().into_iter().for_each(|child| warn_of_changelogs(child, target));
     let Some(scan) = plan.downcast_ref::<ScanExec>() else { return };
     let Some(source) = (&**scan.source() as &dyn Any).downcast_ref::<FlussSource>() else { return };
