@@ -1,31 +1,48 @@
 //! Text, JSON and collections.
 
-use std::sync::Arc;
+mod arrays;
+mod calls;
+mod encodings;
+mod extremes;
+mod java_regex;
+mod json;
+mod lists;
+mod maps;
+mod operators;
+mod patterns;
+mod strings;
+mod texts;
+mod tokens;
+mod url;
 
 use datafusion::error::Result;
-use datafusion::logical_expr::planner::ExprPlanner;
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 use datafusion::sql::sqlparser::ast::Expr;
-use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 
+pub(crate) use self::maps::MapSubscripts;
+pub(crate) use self::tokens::respell;
 use crate::dialect::Dialect;
 
 pub(crate) fn scalar_functions() -> Vec<ScalarUDF> {
-    Vec::new()
+    let groups = [
+        strings::functions(),
+        patterns::functions(),
+        encodings::functions(),
+        vec![url::function()],
+        json::functions(),
+        arrays::functions(),
+        maps::functions(),
+    ];
+    crate::udf::all(groups.into_iter().flatten())
 }
 
 pub(crate) fn aggregate_functions() -> Vec<AggregateUDF> {
-    Vec::new()
+    extremes::functions()
 }
 
-pub(crate) fn planners() -> Vec<Arc<dyn ExprPlanner>> {
-    Vec::new()
-}
-
-pub(crate) fn respell(tokens: Vec<TokenWithSpan>, _: Dialect) -> Result<Vec<TokenWithSpan>> {
-    Ok(tokens)
-}
-
-pub(crate) fn rewrite(_: &mut Expr, _: Dialect) -> Result<()> {
-    Ok(())
+pub(crate) fn rewrite(expr: &mut Expr, dialect: Dialect) -> Result<()> {
+    match expr {
+        Expr::Function(_) => calls::rewrite(expr, dialect == Dialect::Flink),
+        _ => operators::rewrite(expr, dialect == Dialect::Flink),
+    }
 }
