@@ -5,9 +5,13 @@
 
 #![deny(missing_docs)]
 
+mod args;
 mod dialect;
+mod java;
 mod numeric;
+mod syntax;
 mod textual;
+mod udf;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -15,7 +19,7 @@ use std::sync::Arc;
 use datafusion::error::Result;
 use datafusion::execution::FunctionRegistry;
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
-use datafusion::sql::sqlparser::ast::{Expr, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast::{Expr, Query, Select, TableFactor, VisitMut, VisitorMut};
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 
 pub use self::dialect::Dialect;
@@ -31,8 +35,7 @@ pub fn scalar_functions() -> Vec<Arc<ScalarUDF>> {
 
 /// The aggregate functions, likewise.
 pub fn aggregate_functions() -> Vec<Arc<AggregateUDF>> {
-    let all = numeric::aggregate_functions().into_iter().chain(textual::aggregate_functions());
-    all.map(Arc::new).collect()
+    textual::aggregate_functions().into_iter().map(Arc::new).collect()
 }
 
 /// Registers the functions, and the planners of operators.
@@ -43,15 +46,13 @@ pub fn install(registry: &mut dyn FunctionRegistry) -> Result<()> {
     for function in aggregate_functions() {
         registry.register_udaf(function)?;
     }
-    for planner in numeric::planners().into_iter().chain(textual::planners()) {
-        registry.register_expr_planner(planner)?;
-    }
-    Ok(())
+    registry.register_expr_planner(Arc::new(numeric::Planner))?;
+    registry.register_function_rewrite(Arc::new(textual::MapSubscripts))
 }
 
 /// Respells the expressions that sqlparser cannot read. The tokens include white space.
 pub fn respell(tokens: Vec<TokenWithSpan>, dialect: Dialect) -> Result<Vec<TokenWithSpan>> {
-    textual::respell(numeric::respell(tokens, dialect)?, dialect)
+    Ok(textual::respell(numeric::respell(tokens, dialect)))
 }
 
 /// Turns Flink's expressions in `syntax` into ones that DataFusion plans with Flink's meaning.
@@ -64,8 +65,29 @@ pub fn rewrite(syntax: &mut impl VisitMut, dialect: Dialect) -> Result<()> {
 
 struct Rewriter(Dialect);
 
+impl Rewriter {
+    fn in_flink<T, B>(&self, part: &mut T, rewrite: fn(&mut T)) -> ControlFlow<B> {
+        if self.0 == Dialect::Flink {
+            rewrite(part);
+        }
+        ControlFlow::Continue(())
+    }
+}
+
 impl VisitorMut for Rewriter {
     type Break = datafusion::error::DataFusionError;
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {
+        self.in_flink(select, numeric::rewrite_select)
+    }
+
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {
+        self.in_flink(query, numeric::rewrite_query)
+    }
+
+    fn post_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Self::Break> {
+        self.in_flink(table, numeric::rewrite_table)
+    }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
         match numeric::rewrite(expr, self.0).and_then(|()| textual::rewrite(expr, self.0)) {

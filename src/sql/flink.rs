@@ -66,7 +66,7 @@ fn closing(tokens: &[TokenWithSpan], open: usize) -> Option<usize> {
 }
 
 /// The expression that `tokens` begin with, and how many of them it takes.
-pub(crate) fn expression(tokens: &[TokenWithSpan]) -> Result<(Expr, usize)> {
+fn expression(tokens: &[TokenWithSpan]) -> Result<(Expr, usize)> {
     let mut parser = Parser::new(&GenericDialect).with_tokens_with_locations(tokens.to_vec());
     let expr = parser.parse_expr().map_err(|e| Error::invalid(format!("syntax error: {e}")))?;
     Ok((expr, parser.index().min(tokens.len())))

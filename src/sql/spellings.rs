@@ -3,8 +3,9 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, LimitClause, ObjectName, Query, Select, SelectItem, SelectItemQualifiedWildcardKind,
-    SetExpr, SetOperator, Statement, TableFactor, Value, VisitMut, VisitorMut,
+    Expr, Ident, LimitClause, ObjectName, Query, Select, SelectItem,
+    SelectItemQualifiedWildcardKind, SetExpr, SetOperator, Statement, TableFactor, Value, VisitMut,
+    VisitorMut,
 };
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use fluss_core::error::{Error, Result};
@@ -102,7 +103,7 @@ impl VisitorMut for Spellings {
                     TableFactor::Table { name, args: None, .. } => Some(name.clone()),
                     _ => None,
                 })
-                .filter(|name| name.0.ends_with(&short.0));
+                .filter(|name| parts(name).ends_with(&parts(short)));
             if let (Some(whole), None) = (meant.next(), meant.next()) {
                 *short = whole;
             }
@@ -123,6 +124,15 @@ impl VisitorMut for Spellings {
             _ => return ControlFlow::Continue(()),
         }))
     }
+}
+
+/// The parts of a name as a query reads them.
+fn parts(name: &ObjectName) -> Vec<String> {
+    let read = |part: &Ident| match part.quote_style {
+        Some(_) => part.value.clone(),
+        None => part.value.to_ascii_lowercase(),
+    };
+    name.0.iter().filter_map(|part| part.as_ident()).map(read).collect()
 }
 
 fn minus_as_except(body: &mut SetExpr) {

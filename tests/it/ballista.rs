@@ -120,6 +120,8 @@ async fn cluster_answers_as_one_process_does() {
     )
     .await;
     db.await_snapshots("users").await;
+    let then = db.rows("SELECT now()").await.remove(0);
+    let past = format!("SELECT * FROM users FOR SYSTEM_TIME AS OF '{then}'");
     db.run("UPDATE users SET name = 'new' WHERE k % 3 = 0; DELETE FROM users WHERE k % 7 = 0")
         .await;
     let scheduler = Process::scheduler(&db).await;
@@ -141,6 +143,8 @@ async fn cluster_answers_as_one_process_does() {
         "SELECT * FROM users$binlog",
         "SELECT p, sum(id) FROM days WHERE p <> 'p1' GROUP BY p",
         &scan,
+        &past,
+        "SELECT count(id) FROM days FOR SYSTEM_TIME AS OF now()",
         "SELECT name, count(*), sum(id) FROM events e JOIN users u ON e.k = u.k GROUP BY name",
         "SELECT u.k, count(id) FROM users u LEFT JOIN events e ON e.k = u.k GROUP BY u.k",
         "SELECT u.k, count(id) FROM users u LEFT JOIN days d ON d.id < u.k - 40 GROUP BY u.k",

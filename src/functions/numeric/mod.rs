@@ -1,31 +1,31 @@
 //! Numbers, times, conditions and casts.
 
-use std::sync::Arc;
+mod aggregates;
+mod cast;
+mod choices;
+mod decimals;
+mod exact;
+mod math;
+mod planner;
+mod random;
+mod syntax;
+mod time;
 
-use datafusion::error::Result;
-use datafusion::logical_expr::planner::ExprPlanner;
-use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
-use datafusion::sql::sqlparser::ast::Expr;
-use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
+use datafusion::logical_expr::ScalarUDF;
 
-use crate::dialect::Dialect;
+pub(crate) use self::planner::Planner;
+pub(crate) use self::syntax::{respell, rewrite, rewrite_query, rewrite_select, rewrite_table};
 
 pub(crate) fn scalar_functions() -> Vec<ScalarUDF> {
-    Vec::new()
-}
-
-pub(crate) fn aggregate_functions() -> Vec<AggregateUDF> {
-    Vec::new()
-}
-
-pub(crate) fn planners() -> Vec<Arc<dyn ExprPlanner>> {
-    Vec::new()
-}
-
-pub(crate) fn respell(tokens: Vec<TokenWithSpan>, _: Dialect) -> Result<Vec<TokenWithSpan>> {
-    Ok(tokens)
-}
-
-pub(crate) fn rewrite(_: &mut Expr, _: Dialect) -> Result<()> {
-    Ok(())
+    let groups = [
+        aggregates::functions(),
+        cast::functions(),
+        choices::functions(),
+        decimals::functions(),
+        math::functions(),
+        time::functions(),
+    ];
+    let mut functions = crate::udf::all(groups.into_iter().flatten());
+    functions.extend(random::functions());
+    functions
 }

@@ -8,11 +8,15 @@ use fluss_core::types::{Tokens, TypeParser, is_word, quote_name, quote_text};
 use fluss_live::tables::{Computed, Strategy};
 
 use super::names::{Scope, comment, options, stored, table};
+use crate::FLINK_CATALOG;
 use crate::command::{
     Change, Command, CreateTable, Ddl, IfExists, Name, PartitionSpec, Recognised, is_connector,
 };
+use crate::depth::check_depth;
 use crate::table_spec::{Feature, TableSpec};
-use crate::{FLINK_CATALOG, flink};
+
+/// How deeply the expression of a computed column or a watermark may nest.
+const MAX_DEPTH: usize = 50;
 
 const TYPE_NAMES: &str = "BOOLEAN TINYINT SMALLINT INT BIGINT FLOAT DOUBLE DECIMAL CHAR STRING \
                           BINARY BYTES DATE TIME TIMESTAMP TIMESTAMP_LTZ ARRAY MAP ROW";
@@ -105,14 +109,27 @@ fn text_of(tokens: &[TokenWithSpan]) -> String {
     tokens.iter().map(text).collect::<String>().trim().to_owned()
 }
 
-/// The text of the expression that comes next.
+/// The text of the expression that comes next, up to the end of its element or its `COMMENT`.
 fn expression(tokens: &mut Tokens) -> Result<String> {
-    let rest = tokens.rest();
-    let length = flink::expression(rest)?.1;
-    while tokens.rest().len() > rest.len() - length {
+    let (rest, mut depth) = (tokens.rest(), 0_usize);
+    while let Some(token) = tokens.peek(0) {
+        let is_comment = is_word(token, "COMMENT")
+            && matches!(tokens.peek(1), Some(Token::SingleQuotedString(_)));
+        match token {
+            Token::Comma | Token::RParen if depth == 0 => break,
+            _ if depth == 0 && is_comment => break,
+            Token::LParen | Token::LBracket | Token::LBrace => depth += 1,
+            Token::RParen | Token::RBracket | Token::RBrace => depth = depth.saturating_sub(1),
+            _ => {}
+        }
         tokens.advance();
     }
-    Ok(text_of(&rest[..length]))
+    // A comment at its end would swallow what SHOW CREATE TABLE puts after it.
+    let taken = &rest[..rest.len() - tokens.rest().len()];
+    let last = taken.iter().rposition(|it| !matches!(it.token, Token::Whitespace(_)));
+    let taken = &taken[..=last.ok_or_else(|| tokens.expected("an expression"))?];
+    check_depth(taken, MAX_DEPTH)?;
+    Ok(text_of(taken))
 }
 
 pub(super) fn create_table(

@@ -1,0 +1,108 @@
+//! Java's patterns for dates and times, such as `yyyy-MM-dd HH:mm:ss`.
+
+use datafusion::common::exec_datafusion_err;
+use datafusion::error::Result;
+
+pub(super) const MONTHS: [&str; 12] = [
+    "January",
+    "February",
+    "March",
+    "April",
+    "May",
+    "June",
+    "July",
+    "August",
+    "September",
+    "October",
+    "November",
+    "December",
+];
+pub(super) const DAYS: [&str; 7] =
+    ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"];
+const MOST_SECTIONS: usize = 16;
+
+/// Flink's functions use two of Java's classes, which read some letters differently.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Style {
+    /// `DateTimeFormatter`. `S` is a fraction, `u` the year, and `[…]` may be left out.
+    Strict,
+    /// `SimpleDateFormat`. `S` counts milliseconds, `u` is the day of the week, and parsing is lenient.
+    Lenient,
+}
+
+#[derive(Debug)]
+pub(super) enum Item {
+    Text(String),
+    /// A letter, and how often it is repeated.
+    Field(char, usize),
+    Optional(Vec<Item>),
+}
+
+#[derive(Debug)]
+pub(super) struct Pattern {
+    pub(super) items: Vec<Item>,
+    pub(super) style: Style,
+}
+
+impl Pattern {
+    pub(super) fn for_writing(text: &str, style: Style) -> Result<Self> {
+        let letters = match style {
+            Style::Strict => "GuyYQqMLwWdDEecahHkKmsSnXxZz",
+            Style::Lenient => "GyYMLwWdDFEuahHkKmsSXZz",
+        };
+        Self::new(text, style, letters)
+    }
+
+    pub(super) fn for_reading(text: &str, style: Style) -> Result<Self> {
+        let letters = match style {
+            Style::Strict => "uyMLdDEahHkKmsSnXxZ",
+            Style::Lenient => "yMLdDEahHkKmsSXZ",
+        };
+        Self::new(text, style, letters)
+    }
+
+    fn new(text: &str, style: Style, letters: &str) -> Result<Self> {
+        let invalid = |why: String| exec_datafusion_err!("the date pattern '{text}' {why}");
+        let (mut outer, mut items) = (Vec::new(), Vec::new());
+        let (mut chars, mut is_quoted) = (text.chars().peekable(), false);
+        let close = |mut around: Vec<Item>, section| {
+            around.push(Item::Optional(section));
+            around
+        };
+        while let Some(next) = chars.next() {
+            let has_sections = style == Style::Strict && !is_quoted;
+            match (next, items.last_mut()) {
+                ('\'', _) if chars.next_if_eq(&'\'').is_none() => is_quoted = !is_quoted,
+                ('[', _) if has_sections && outer.len() == MOST_SECTIONS => {
+                    return Err(invalid(format!("nests more than {MOST_SECTIONS} sections")));
+                }
+                ('[', _) if has_sections => outer.push(std::mem::take(&mut items)),
+                (']', _) if has_sections => {
+                    items =
+                        close(outer.pop().ok_or_else(|| invalid("has ] without [".into()))?, items);
+                }
+                (letter, _) if letter.is_ascii_alphabetic() && !is_quoted => {
+                    if !letters.contains(letter) {
+                        return Err(invalid(format!(
+                            "has the letter {letter}, which is not supported here: use those of {letters}, or put text in single quotes"
+                        )));
+                    }
+                    let count = 1 + std::iter::from_fn(|| chars.next_if_eq(&letter)).count();
+                    items.push(Item::Field(letter, count));
+                }
+                (_, Some(Item::Text(text))) => text.push(next),
+                _ => items.push(Item::Text(next.into())),
+            }
+        }
+        if is_quoted {
+            return Err(invalid("has a quote that is not closed".into()));
+        }
+        let items = outer.into_iter().rfold(items, |section, around| close(around, section));
+        Ok(Self { items, style })
+    }
+}
+
+/// Whether `text` can only be a pattern of Java's. Each field of chrono's starts with `%`.
+pub(crate) fn is_java_pattern(text: &str) -> bool {
+    !text.contains('%') && text.contains(['y', 'M', 'd', 'H', 'm', 's'])
+}

@@ -1,0 +1,163 @@
+-- Arithmetic, rounding and the functions of numbers.
+1.50
+-0.05
+1e2
+0.1 + 0.2
+7 / 2
+-7 / 2
+7 / 2.0
+1.0 / 3
+2.00 / 3.0
+1.25 * 1.25
+MOD(-7, 3)
+ROUND(2.5)
+ROUND(-2.345, 2)
+ROUND(1250, -2)
+TRUNCATE(42.324, 2)
+TRUNCATE(42.324)
+FLOOR(-1.5)
+CEIL(1.5)
+SIGN(-1.50)
+ABS(-1.50)
+POWER(2, 10)
+POWER(2, -1)
+LOG(10)
+LOG(2, 8)
+PI()
+PI
+E()
+RAND() < 1
+RAND_INTEGER(1)
+RAND(42)
+RAND_INTEGER(42, 10)
+RAND_INTEGER(7, 16)
+! 1.0 / 0
+
+FROM (VALUES
+  (1, 7, CAST(9000000000 AS BIGINT), CAST(12.345 AS DECIMAL(10, 3)), CAST(2.5 AS DOUBLE), CAST(1.5 AS FLOAT), 2, CAST(3 AS TINYINT)),
+  (2, -7, CAST(-15 AS BIGINT), CAST(-0.555 AS DECIMAL(10, 3)), CAST(-1.005 AS DOUBLE), CAST(-2.25 AS FLOAT), -1, CAST(-5 AS TINYINT)),
+  (3, 0, CAST(0 AS BIGINT), CAST(0 AS DECIMAL(10, 3)), CAST(0 AS DOUBLE), CAST(0 AS FLOAT), 1, CAST(0 AS TINYINT)),
+  (4, 1255, CAST(25 AS BIGINT), CAST(9999999.995 AS DECIMAL(10, 3)), CAST(1234.5678 AS DOUBLE), CAST(0.1 AS FLOAT), 3, CAST(100 AS TINYINT)),
+  (5, CAST(NULL AS INT), CAST(NULL AS BIGINT), CAST(NULL AS DECIMAL(10, 3)), CAST(NULL AS DOUBLE), CAST(NULL AS FLOAT), CAST(NULL AS INT), CAST(NULL AS TINYINT))
+  ) AS t (id, i, b, n, d, f, k, y)
++i
+-n
+i + b
+i - 1
+i * k
+i / k
+i % k
+b / 2
+i * 1.5
+i / 2.0
+b / 3.0
+n + 1
+n + 0.00001
+n - b
+n * n
+n * n * n * n
+n * b
+n * 0.908
+n / 3
+n / k
+n / 0.7
+n / CAST(7 AS BIGINT)
+100 / (n + 1)
+CAST(n AS DECIMAL(38, 18)) * CAST(n AS DECIMAL(38, 18))
+CAST(n AS DECIMAL(38, 18)) / 7
+CAST(n AS DECIMAL(38, 18)) + b
+CAST(n AS DECIMAL(38, 2)) + 0.125
+CAST(n AS DECIMAL(38, 2)) / 3
+0.125 - CAST(n AS DECIMAL(38, 2))
+n * (1 - n) + i
+n + d
+n * f
+d * 1.1
+d / 3
+1 / d
+f * 1.1
+f * 2
+f + f
+f / 3
+f + b
+MOD(i, k)
+MOD(b, 7)
+MOD(n, 2)
+MOD(n, 0.4)
+ABS(i)
+ABS(n)
+ABS(d)
+SIGN(i)
+SIGN(b)
+SIGN(n)
+SIGN(d)
+SIGN(f)
+FLOOR(i)
+FLOOR(n)
+FLOOR(d)
+FLOOR(f)
+CEIL(b)
+CEIL(n)
+CEIL(d)
+CEILING(n)
+CEILING(d)
+ROUND(i)
+ROUND(i, -1)
+ROUND(b, -1)
+ROUND(y, -1)
+ROUND(n)
+ROUND(n, 2)
+ROUND(n, 5)
+ROUND(n, -1)
+ROUND(d)
+ROUND(d, 2)
+ROUND(d, -2)
+ROUND(d, k)
+ROUND(f, 1)
+ROUND(i, k)
+ROUND(d, CAST(NULL AS INT))
+TRUNCATE(i)
+TRUNCATE(i, -2)
+TRUNCATE(b, -1)
+TRUNCATE(n)
+TRUNCATE(n, 2)
+TRUNCATE(n, 5)
+TRUNCATE(n, -1)
+TRUNCATE(d)
+TRUNCATE(d, 2)
+TRUNCATE(d, k)
+TRUNCATE(f, 1)
+POWER(i, 2)
+POWER(i, k)
+POWER(i, -1)
+POWER(n, 2)
+POWER(d, 0.5)
+SQRT(i)
+SQRT(n)
+SQRT(f)
+EXP(k)
+EXP(f)
+LN(i)
+LN(n)
+LOG(d)
+LOG(2, d)
+LOG(k, b)
+LOG10(i)
+LOG2(n)
+SIN(d)
+SINH(k)
+COS(i)
+COSH(f)
+TAN(d)
+TANH(n)
+COT(d)
+ASIN(f)
+ACOS(f)
+ATAN(n)
+ATAN2(i, d)
+DEGREES(d)
+RADIANS(i)
+RAND(k)
+RAND(5)
+RAND_INTEGER(5, 1000)
+RAND_INTEGER(i, 100)
