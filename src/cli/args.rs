@@ -40,8 +40,8 @@ pub(crate) struct Global {
     #[arg(short, long, value_name = "SIZE", value_parser = parse_size)]
     disk_limit: Option<usize>,
 
-    /// Whose meaning a name has where DataFusion and Flink differ [default: flink in a .sql job and
-    /// in a materialized table, and otherwise datafusion]
+    /// Whose meaning a name has where DataFusion and another system differ; seatunnel is for job files
+    /// [default: flink in a .sql job and in a materialized table, and otherwise datafusion]
     #[arg(long, global = true, value_enum, ignore_case = true)]
     dialect: Option<DialectName>,
 
@@ -54,6 +54,7 @@ pub(crate) struct Global {
 enum DialectName {
     Datafusion,
     Flink,
+    Seatunnel,
 }
 
 impl Global {
@@ -61,6 +62,7 @@ impl Global {
         self.dialect.map(|name| match name {
             DialectName::Datafusion => Dialect::DataFusion,
             DialectName::Flink => Dialect::Flink,
+            DialectName::Seatunnel => Dialect::SeaTunnel,
         })
     }
 

@@ -17,13 +17,17 @@ pub(crate) struct Args {
     #[arg(value_name = "FILE")]
     job_file: PathBuf,
 
-    /// Where to keep checkpoints [default: FILE.checkpoints]
+    /// A folder or a URL, such as s3://bucket/job, to keep checkpoints in [default: FILE.checkpoints]
     #[arg(long, value_name = "DIR")]
     checkpoint_dir: Option<PathBuf>,
 
     /// Check the file, its tables and its checkpoints, and run nothing
     #[arg(long)]
     check: bool,
+
+    /// A file with the options that each metadata_datasource_id stands for
+    #[arg(long, value_name = "FILE")]
+    datasources: Option<PathBuf>,
 
     /// A value for a variable in the file; may repeat
     #[arg(short = 'i', long, value_name = "NAME=VALUE")]
@@ -142,6 +146,7 @@ fn configure(args: &Args) -> Result<Job> {
     if let Some(dir) = &args.checkpoint_dir {
         job = job.checkpoint_dir(dir);
     }
+    job = args.datasources.iter().fold(job, Job::datasources);
     for variable in &args.variable {
         let (name, value) = variable
             .split_once('=')

@@ -183,6 +183,19 @@ impl Default for ClientOptions {
     }
 }
 
+#[doc(hidden)]
+impl ClientOptions {
+    /// How often a stream looks for new partitions and tables.
+    pub fn discovery_interval(&self) -> Duration {
+        self.discovery_interval
+    }
+
+    /// The options of `client.fs.`, without that prefix.
+    pub fn file_system(&self) -> BTreeMap<String, String> {
+        self.file_system.0.clone()
+    }
+}
+
 impl ClientOptions {
     /// Options for the cluster at `bootstrap_servers`, a comma-separated list of `HOST:PORT`.
     pub fn new(bootstrap_servers: &str) -> Result<Self> {

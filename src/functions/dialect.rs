@@ -1,6 +1,6 @@
 //! Whose meaning a name has.
 
-/// Whose meaning a name has where DataFusion and Flink differ.
+/// Whose meaning a name has where DataFusion and another system differ.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Dialect {
@@ -9,4 +9,6 @@ pub enum Dialect {
     DataFusion,
     /// Flink's.
     Flink,
+    /// SeaTunnel's, for its job files alone.
+    SeaTunnel,
 }

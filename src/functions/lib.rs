@@ -9,6 +9,7 @@ mod args;
 mod dialect;
 mod java;
 mod numeric;
+pub mod seatunnel;
 mod syntax;
 mod textual;
 mod udf;

@@ -82,6 +82,17 @@ impl Udf {
         self
     }
 
+    /// Keeps it from being computed while it is planned.
+    pub(crate) fn volatile(mut self) -> Self {
+        self.signature.volatility = Volatility::Volatile;
+        self
+    }
+
+    /// The name that users call it by.
+    fn own_name(&self) -> &'static str {
+        self.name.trim_start_matches("flink_").trim_start_matches("seatunnel_")
+    }
+
     fn coerce(&self, given: &[DataType]) -> Result<Vec<DataType>> {
         let coerced = match &self.types {
             Types::Fixed(overloads, _) => overloads
@@ -103,7 +114,7 @@ impl Udf {
             }
             Types::Computed { takes, .. } => (*takes).to_owned(),
         };
-        let name = self.name.trim_start_matches("flink_").to_uppercase();
+        let name = self.own_name().to_uppercase();
         plan_datafusion_err!("{name} takes {takes}, not {}", list(given))
     }
 }
@@ -171,7 +182,7 @@ impl ScalarUDFImpl for Udf {
     /// A result's column has the name that the user wrote.
     fn schema_name(&self, args: &[Expr]) -> Result<String> {
         let args: Vec<_> = args.iter().map(|arg| arg.schema_name().to_string()).collect();
-        Ok(format!("{}({})", self.name.trim_start_matches("flink_"), args.join(",")))
+        Ok(format!("{}({})", self.own_name(), args.join(",")))
     }
 
     fn signature(&self) -> &Signature {

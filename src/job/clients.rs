@@ -2,20 +2,46 @@
 
 use fluss_client::{ClientOptions, FlussConnection};
 use fluss_core::error::Result;
+use parking_lot::Mutex;
 
 use crate::plugin::Plugin;
 
 /// Makes connections, and remembers them so that the job can close them.
-pub(crate) struct Clients<'a> {
+#[derive(Default)]
+pub(crate) struct Clients {
     /// Client options that win over the file's.
-    pub(crate) overrides: &'a [(String, String)],
-    pub(crate) made: Vec<FlussConnection>,
+    overrides: Vec<(String, String)>,
+    /// Each with whether it is a sink's.
+    made: Mutex<Vec<(FlussConnection, bool)>>,
 }
 
-impl Clients<'_> {
-    /// A connection that is not yet open. Its options are the plugin's `client.config`, and any of
-    /// `keys` that the plugin sets.
-    pub(crate) fn connection(&mut self, plugin: &Plugin, keys: &[&str]) -> Result<FlussConnection> {
+impl Clients {
+    pub(crate) fn new(overrides: &[(String, String)]) -> Self {
+        Self { overrides: overrides.to_vec(), ..Self::default() }
+    }
+
+    /// A source's connection, which is not yet open. Its options are the plugin's `client.config`,
+    /// and any of `keys` that the plugin sets.
+    pub(crate) fn connection(&self, plugin: &Plugin, keys: &[&str]) -> Result<FlussConnection> {
+        let connection = FlussConnection::new(self.options(plugin, keys)?);
+        self.made.lock().push((connection.clone(), false));
+        Ok(connection)
+    }
+
+    /// Sinks with the same options share one, as a sink can stand for hundreds of tables.
+    pub(crate) fn of_sink(&self, plugin: &Plugin) -> Result<FlussConnection> {
+        let (options, mut made) = (self.options(plugin, &[])?, self.made.lock());
+        if let Some((known, _)) =
+            made.iter().find(|(known, is_sinks)| *is_sinks && *known.options() == options)
+        {
+            return Ok(known.clone());
+        }
+        let connection = FlussConnection::new(options);
+        made.push((connection.clone(), true));
+        Ok(connection)
+    }
+
+    fn options(&self, plugin: &Plugin, keys: &[&str]) -> Result<ClientOptions> {
         let mut options = ClientOptions::new(plugin.require("bootstrap.servers")?)?
             .with("auto.offset.reset", "earliest")?;
         for (key, value) in plugin.below("client.config.") {
@@ -26,11 +52,13 @@ impl Clients<'_> {
                 options = options.with(key, value)?;
             }
         }
-        for (key, value) in self.overrides {
-            options = options.with(key, value)?;
+        self.overrides.iter().try_fold(options, |options, (key, value)| options.with(key, value))
+    }
+
+    pub(crate) async fn close(&self) {
+        let made = std::mem::take(&mut *self.made.lock());
+        for (connection, _) in made {
+            connection.close().await;
         }
-        let connection = FlussConnection::new(options);
-        self.made.push(connection.clone());
-        Ok(connection)
     }
 }

@@ -13,6 +13,7 @@ use hocon_rs::raw::field::ObjectField;
 use hocon_rs::raw::raw_object::RawObject;
 use hocon_rs::raw::raw_value::RawValue;
 use regex::{Captures, Regex};
+use serde_json::Value;
 
 use crate::placeholders;
 use crate::plugin::Plugin;
@@ -23,10 +24,15 @@ const BLOCKS: [&str; 4] = ["env", "source", "transform", "sink"];
 static VARIABLE: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(r"\$\{([\w.-]+)(?::([^}]*))?\}").ok());
 
-/// A string, a comment, or a bare key that begins with `include`, between what surrounds it.
-static INCLUDE_KEY: LazyLock<Option<Regex>> = LazyLock::new(|| {
+/// A string or a comment; or between what surrounds it, a bare key that begins with `include`, or
+/// a number of many digits.
+static BARE: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let skipped = r#""""(?s:.*?)"""|"(?:[^"\\\n]|\\.)*"|(?:#|//).*"#;
-    Regex::new(&format!(r"(?m){skipped}|((?:^|[{{,])[ \t]*)(include[\w-]+)([ \t]*[=:{{])")).ok()
+    let key = r"((?:^|[{,])[ \t]*)(include[\w-]+)([ \t]*[=:{])";
+    Regex::new(&format!(
+        r"(?m){skipped}|{key}|((?:^|[=:\[,])[ \t]*)(-?\d[\d.]{{15,}}(?:[eE][-+]?\d+)?)"
+    ))
+    .ok()
 });
 
 #[derive(Default)]
@@ -39,7 +45,7 @@ pub(crate) struct JobFile {
 
 impl JobFile {
     pub(crate) fn parse(text: &str, variables: &BTreeMap<String, String>) -> Result<Self> {
-        let root = syntax(&quote_keys(&text.trim_start_matches('\u{feff}').replace("\r\n", "\n")))?;
+        let root = syntax(text)?;
         let mut scope = Scope(variables.clone());
         let mut file = Self::default();
         file.env.name = "env".to_owned();
@@ -76,14 +82,44 @@ impl JobFile {
         }
         Ok(file)
     }
+
+    /// Replaces each `metadata_datasource_id` by the options in that block of `datasources`, which
+    /// is HOCON too.
+    pub(crate) fn resolve(
+        &mut self,
+        datasources: Option<&str>,
+        variables: &BTreeMap<String, String>,
+    ) -> Result<()> {
+        const ID: &str = "metadata_datasource_id";
+        let root = datasources
+            .map(syntax)
+            .transpose()
+            .map_err(|e| e.context("the file of datasources"))?;
+        let blocks = root.as_ref().map(fields).transpose()?.unwrap_or_default();
+        for plugin in self.sources.iter_mut().chain(&mut self.sinks) {
+            let Some(id) = plugin.get(ID)? else { continue };
+            let (_, block) = blocks.iter().find(|(name, _)| name == id).ok_or_else(|| {
+                let hint = did_you_mean(id, blocks.iter().map(|(name, _)| name.as_str()));
+                Error::invalid(format!(
+                    "option '{ID}': there is no datasource '{id}'. Give its options in a block of that name, in the file that --datasources names.{hint}"
+                ))
+            })?;
+            let mut options = Plugin::default();
+            Scope(variables.clone()).flatten("", block, &mut options)?;
+            *plugin = plugin.without(ID).with(&options);
+        }
+        Ok(())
+    }
 }
 
-/// Quotes keys such as `include_original_data`, which the parser would take for an `include`.
-fn quote_keys(text: &str) -> String {
-    let Some(pattern) = INCLUDE_KEY.as_ref() else { return text.to_owned() };
-    let quote = |found: &Captures<'_>| match found.get(2) {
-        Some(key) => format!("{}\"{}\"{}", &found[1], key.as_str(), &found[3]),
-        None => found[0].to_owned(),
+/// Quotes keys such as `include_original_data`, which the parser would take for an `include`, and
+/// numbers that it would round.
+fn quote_bare(text: &str) -> String {
+    let Some(pattern) = BARE.as_ref() else { return text.to_owned() };
+    let quote = |found: &Captures<'_>| match (found.get(2), found.get(5)) {
+        (Some(key), _) => format!("{}\"{}\"{}", &found[1], key.as_str(), &found[3]),
+        (_, Some(number)) => format!("{}\"{}\"", &found[4], number.as_str()),
+        _ => found[0].to_owned(),
     };
     pattern.replace_all(text, quote).into_owned()
 }
@@ -91,6 +127,8 @@ fn quote_keys(text: &str) -> String {
 /// Parses the text, or says on which line it goes wrong. The error quotes none of the text, which
 /// may hold passwords.
 fn syntax(text: &str) -> Result<RawObject> {
+    let text =
+        quote_bare(&text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"));
     // The parser silently drops a block that is still open at the end of the file. So a field `end`
     // is appended, and finding it proves that every block was closed.
     let is_blank = |line: &&str| {
@@ -167,7 +205,7 @@ impl Scope {
             if !matches!(body, RawValue::Object(_)) {
                 return Err(malformed());
             }
-            let mut plugin = Plugin { name, options: Vec::new() };
+            let mut plugin = Plugin { name, ..Plugin::default() };
             self.flatten("", body, &mut plugin)?;
             if plugin.name.is_empty() {
                 plugin.name = plugin.require("plugin_name")?.to_owned();
@@ -204,7 +242,22 @@ impl Scope {
                 }
             }
         }
+        if !key.is_empty() && matches!(value, RawValue::Object(_) | RawValue::Array(_)) {
+            into.compounds.insert(key.to_owned(), self.json(value)?);
+        }
         Ok(())
+    }
+
+    fn json(&self, value: &RawValue) -> Result<Value> {
+        match value {
+            RawValue::Object(object) => fields(object)?
+                .into_iter()
+                .map(|(key, value)| Ok((key, self.json(value)?)))
+                .collect(),
+            RawValue::Array(items) => items.0.iter().map(|item| self.json(item)).collect(),
+            RawValue::Null => Ok(Value::Null),
+            _ => Ok(self.text(value)?.into()),
+        }
     }
 
     fn text(&self, value: &RawValue) -> Result<Option<String>> {
@@ -222,8 +275,12 @@ impl Scope {
                 };
             }
             RawValue::Array(items) => {
-                let texts =
-                    items.0.iter().map(|item| self.text(item)).collect::<Result<Vec<_>>>()?;
+                // What a list of lists holds is read from its JSON.
+                let plain = items
+                    .0
+                    .iter()
+                    .filter(|item| !matches!(item, RawValue::Null | RawValue::Object(_)));
+                let texts = plain.map(|item| self.text(item)).collect::<Result<Vec<_>>>()?;
                 texts.into_iter().flatten().collect::<Vec<_>>().join(",")
             }
             RawValue::Concat(parts) => {

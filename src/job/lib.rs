@@ -24,20 +24,28 @@
 
 mod bad_rows;
 mod clients;
+mod env;
+mod fake;
 mod file;
+mod graph;
+mod meaning;
 mod merging;
 mod metrics;
+mod pipelines;
 mod place;
 mod placeholders;
 mod planned;
 mod plugin;
 mod refresh;
+mod routes;
 mod script;
 mod sink;
 mod source;
 mod spec;
+mod sql_form;
 mod supervisor;
-mod transform;
+mod transforms;
+mod values;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -46,7 +54,7 @@ use std::sync::Arc;
 
 use datafusion::execution::memory_pool::MemoryPool;
 use fluss_core::error::{Error, ErrorKind, Result};
-use fluss_live::run::{Bookkeeping, Saved, Store, check_local};
+use fluss_core::source::OVERTAKEN;
 #[doc(inline)]
 pub use fluss_live::run::{Outcome, Progress};
 use fluss_sql::Dialect;
@@ -54,7 +62,7 @@ use futures::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
 use self::file::JobFile;
-use self::planned::Planned;
+use self::meaning::Meaning;
 use self::script::Script;
 use self::spec::JobSpec;
 use self::supervisor::{Options, Supervisor};
@@ -65,6 +73,7 @@ pub struct Job {
     work: Work,
     checkpoint_dir: PathBuf,
     variables: BTreeMap<String, String>,
+    datasources: Option<PathBuf>,
     options: Options,
 }
 
@@ -78,14 +87,7 @@ impl Job {
     /// [`Self::check`] and [`Self::run`] report what is wrong in it.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let text = std::fs::read_to_string(path).map_err(|e| {
-            let kind = if e.kind() == std::io::ErrorKind::NotFound {
-                ErrorKind::NotFound
-            } else {
-                ErrorKind::Storage
-            };
-            Error::new(kind, format!("cannot read the job file {}: {e}", path.display()))
-        })?;
+        let text = read(path, "the job file")?;
         let mut checkpoint_dir = path.as_os_str().to_owned();
         checkpoint_dir.push(".checkpoints");
         Ok(Self::new(Work::File { path: path.to_owned(), text }, checkpoint_dir.into()))
@@ -122,10 +124,10 @@ impl Job {
             metrics: None,
             observer: Box::new(|_| {}),
         };
-        Self { work, checkpoint_dir, variables: BTreeMap::new(), options }
+        Self { work, checkpoint_dir, variables: BTreeMap::new(), datasources: None, options }
     }
 
-    /// Where checkpoints are kept. By default that is the file's path with `.checkpoints` added.
+    /// Where checkpoints are kept: a folder, or a URL such as `s3://bucket/job`. By default that is the file's path with `.checkpoints` added.
     pub fn checkpoint_dir(self, dir: impl Into<PathBuf>) -> Self {
         Self { checkpoint_dir: dir.into(), ..self }
     }
@@ -136,6 +138,11 @@ impl Job {
         self
     }
 
+    /// Names a HOCON file with a block of options for each `metadata_datasource_id`.
+    pub fn datasources(self, path: impl Into<PathBuf>) -> Self {
+        Self { datasources: Some(path.into()), ..self }
+    }
+
     /// Sets a [client option](fluss_client::ClientOptions), such as `bootstrap.servers`, for every Fluss
     /// source and sink, overriding the file.
     pub fn client_option(mut self, key: &str, value: &str) -> Self {
@@ -143,7 +150,8 @@ impl Job {
         self
     }
 
-    /// The dialect in which a SQL script begins. By default it is Flink's.
+    /// The dialect in which a SQL script begins, which is Flink's by default, or that of a file in
+    /// SeaTunnel's format. Without one, such a file keeps DataFusion's and warns of differences.
     pub fn dialect(mut self, dialect: Dialect) -> Self {
         self.options.dialect = Some(dialect);
         self
@@ -193,33 +201,53 @@ impl Job {
     }
 
     fn run_boxed(self, stop: CancellationToken) -> BoxFuture<'static, Result<Outcome>> {
-        Box::pin(async move { self.perform(Some(&Supervisor::new(&self.options, stop)?)).await })
+        Box::pin(async move {
+            loop {
+                // A failure stops the other pipelines, and not the next run.
+                match self.perform(Some(&Supervisor::new(&self.options, stop.child_token())?)).await
+                {
+                    Err(error) if error.code() == Some(OVERTAKEN) => {
+                        log::warn!("{error}, so the job goes back to its checkpoint")
+                    }
+                    outcome => return outcome,
+                }
+            }
+        })
+    }
+
+    /// What the file asks for, if it is in one of SeaTunnel's formats.
+    fn spec(&self, path: &Path, text: &str) -> Result<Option<JobSpec>> {
+        let is_sql = path.extension().is_some_and(|it| it.eq_ignore_ascii_case("sql"));
+        let mut dialect = self.options.dialect;
+        // A file in SeaTunnel's usual format could always have any name.
+        let mut file = match JobFile::parse(text, &self.variables) {
+            Ok(file) if !is_sql || !file.sinks.is_empty() => file,
+            Err(error) if !is_sql => return Err(error),
+            _ => {
+                let Some(text) = sql_form::to_hocon(text).transpose()? else { return Ok(None) };
+                dialect.get_or_insert(Dialect::SeaTunnel);
+                JobFile::parse(&text, &self.variables)?
+            }
+        };
+        if dialect == Some(Dialect::Flink) {
+            return Err(Error::invalid(
+                "Flink's dialect is for a .sql script, and this file is SeaTunnel's",
+            ));
+        }
+        let datasources =
+            self.datasources.as_deref().map(|path| read(path, "the file of datasources"));
+        file.resolve(datasources.transpose()?.as_deref(), &self.variables)?;
+        JobSpec::new(&file, &self.options.client, Meaning::new(dialect)).map(Some)
     }
 
     /// Runs the job, or without a `supervisor` checks it.
     async fn perform(&self, supervisor: Option<&Supervisor<'_>>) -> Result<Outcome> {
         let dir = &self.checkpoint_dir;
-        check_local(dir)?;
-        let is_sql =
-            |path: &Path| path.extension().is_some_and(|it| it.eq_ignore_ascii_case("sql"));
-        // A file in SeaTunnel's format could always have any name.
         if let Work::File { path, text } = &self.work
-            && let file = JobFile::parse(text, &self.variables)
-            && (!is_sql(path) || file.as_ref().is_ok_and(|file| !file.sinks.is_empty()))
+            && let Some(spec) = self.spec(path, text).transpose()
         {
-            if self.options.dialect == Some(Dialect::Flink) {
-                return Err(Error::invalid(
-                    "Flink's dialect is for a .sql script, and this file is SeaTunnel's",
-                ));
-            }
-            let spec = file
-                .and_then(|file| JobSpec::new(&file, &self.options.client))
-                .map_err(|e| e.context(path.display()))?;
-            let outcome = self.perform_spec(&spec, supervisor).await;
-            for connection in &spec.connections {
-                connection.close().await;
-            }
-            return outcome;
+            let spec = spec.map_err(|e| e.context(path.display()))?;
+            return Box::pin(pipelines::perform(spec, dir, &self.options, supervisor)).await;
         }
         let session = script::session(&self.options)?;
         let outcome = match &self.work {
@@ -242,52 +270,17 @@ impl Job {
         session.close().await;
         outcome
     }
+}
 
-    async fn plan(&self, spec: &JobSpec, store: Option<&Store>) -> Result<Vec<Planned>> {
-        let mut states = Vec::new();
-        for slot in 0..spec.pipelines.len() {
-            states.push(store.map_or(Ok(None), |store| Saved::load(store, slot))?);
-        }
-        let mut planned = Vec::new();
-        for (pipeline, stored) in spec.pipelines.iter().zip(states) {
-            planned.push(Planned::new(pipeline, stored, &self.checkpoint_dir).await?);
-        }
-        Ok(planned)
-    }
-
-    async fn perform_spec(
-        &self,
-        spec: &JobSpec,
-        supervisor: Option<&Supervisor<'_>>,
-    ) -> Result<Outcome> {
-        let (dir, keeps) = (&self.checkpoint_dir, spec.keeps_checkpoints());
-        let Some(supervisor) = supervisor else {
-            let store = keeps.then(|| Store::inspect(dir, &spec.identity()));
-            return self.plan(spec, store.as_ref()).await.map(|_| Outcome::Stopped);
+fn read(path: &Path, what: &str) -> Result<String> {
+    std::fs::read_to_string(path).map_err(|e| {
+        let kind = if e.kind() == std::io::ErrorKind::NotFound {
+            ErrorKind::NotFound
+        } else {
+            ErrorKind::Storage
         };
-        let store = keeps.then(|| Store::lock(dir, &spec.identity())).transpose()?;
-        let meters: Vec<_> =
-            spec.pipelines.iter().map(|pipeline| supervisor.meter(&pipeline.sink.name)).collect();
-        let open = async {
-            let mut pipelines = Vec::new();
-            for (slot, (planned, meter)) in
-                self.plan(spec, store.as_ref()).await?.into_iter().zip(meters).enumerate()
-            {
-                if !planned.is_finished() {
-                    let bookkeeping = Bookkeeping {
-                        store: store.clone(),
-                        slot,
-                        interval: spec.interval,
-                        meter,
-                        tracks_currency: false,
-                    };
-                    pipelines.push(planned.open(bookkeeping, self.options.pool.as_ref()).await?);
-                }
-            }
-            Ok(pipelines)
-        };
-        supervisor.run(open).await
-    }
+        Error::new(kind, format!("cannot read {what} {}: {e}", path.display()))
+    })
 }
 
 /// Leaves out the file's text and the options, which may hold passwords.

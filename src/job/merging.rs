@@ -2,7 +2,7 @@
 
 use fluss_client::meta::TableInfo;
 
-use crate::transform::Transform;
+use crate::transforms::Transform;
 
 /// Aggregation functions whose result is the same however often a value is merged.
 const IDEMPOTENT: &[&str] = &[

@@ -9,14 +9,14 @@ use fluss_client::meta::TableInfo;
 use fluss_core::error::{Error, Result};
 use fluss_core::source::Source;
 use fluss_live::Dataflow;
-use fluss_live::run::{Bookkeeping, Pipeline, Saved};
+use fluss_live::run::{Bookkeeping, Pace, Pipeline, Saved};
 use fluss_live::sink::{Sink, SinkContext};
 
 use crate::bad_rows::{Handler, Ledger, Sieve};
 use crate::merging;
 use crate::place::Locator;
-use crate::spec::PipelineSpec;
-use crate::transform::Transform;
+use crate::routes::PipelineSpec;
+use crate::transforms::Transform;
 
 /// A pipeline whose tables and queries have been checked, and that has changed nothing yet.
 pub(crate) struct Planned {
@@ -27,6 +27,7 @@ pub(crate) struct Planned {
     sink: Box<dyn Sink>,
     ledger: Ledger,
     parallelism: usize,
+    pace: Pace,
     stored: Option<Saved>,
 }
 
@@ -36,17 +37,22 @@ impl Planned {
         mut stored: Option<Saved>,
         checkpoint_dir: &Path,
     ) -> Result<Self> {
-        if stored.as_ref().is_some_and(|state| state.positions.len() != spec.branches.len()) {
+        if stored.as_ref().is_some_and(|state| state.positions.len() != spec.feeds.len()) {
             return Err(Error::corrupt(
                 "the checkpoint is damaged: it has another number of inputs than the job",
             ));
         }
         let (mut sources, mut transforms, mut wal_keys) = (Vec::new(), Vec::new(), Vec::new());
         let (mut followed, mut locators, mut changing) = (Vec::new(), Vec::new(), Vec::new());
-        for branch in &spec.branches {
-            let opened = branch.source.open().await?;
-            let visible = Arc::clone(&opened.locator.visible);
-            transforms.push(Transform::plan(visible, &branch.queries).await?);
+        for feed in &spec.feeds {
+            let opened = feed.source.open().await?;
+            let has_changes = opened.changing.is_some() || opened.source.has_changes();
+            let mut transform =
+                Transform::new(Arc::clone(&opened.locator.visible), has_changes, &spec.meaning)?;
+            for edit in &feed.edits {
+                edit.apply(&mut transform).await?;
+            }
+            transforms.push(transform);
             if opened.source.is_unbounded() {
                 followed.extend(opened.tables);
             }
@@ -55,6 +61,8 @@ impl Planned {
             locators.push(opened.locator);
             changing.push(opened.changing);
         }
+        let of_sink = |error: Error| error.context(format_args!("sink {}", spec.sink.name));
+        spec.sink.adapt(&mut transforms, &spec.meaning).await.map_err(of_sink)?;
         let schema = unite(&mut transforms, stored.is_some())?;
         let parallelism = spec.parallelism;
         let context = SinkContext {
@@ -63,11 +71,11 @@ impl Planned {
             checkpoint_dir,
             parallelism,
         };
-        let sink = spec
-            .sink
-            .open(context)
-            .await
-            .map_err(|e| e.context(format_args!("sink {}", spec.sink.name)))?;
+        let sink = spec.sink.open(context).await.map_err(of_sink)?;
+        transforms
+            .iter()
+            .try_for_each(|transform| transform.check_key(sink.key()))
+            .map_err(of_sink)?;
         let is_followed = |table: &TableInfo| followed.contains(&(table.id, table.created));
         if sink.table().is_some_and(is_followed) {
             return Err(Error::invalid(format!(
@@ -117,7 +125,17 @@ impl Planned {
                 }
             }
         }
-        Ok(Self { sources, transforms, schema, locators, sink, ledger, parallelism, stored })
+        Ok(Self {
+            sources,
+            transforms,
+            schema,
+            locators,
+            sink,
+            ledger,
+            parallelism,
+            pace: spec.pace,
+            stored,
+        })
     }
 
     /// Resolves the cursors, or checks the stored positions. It writes nothing.
@@ -126,13 +144,14 @@ impl Planned {
         bookkeeping: Bookkeeping,
         pool: Option<&Arc<dyn MemoryPool>>,
     ) -> Result<Pipeline> {
-        let Self { sources, transforms, schema, locators, sink, ledger, parallelism, stored } =
+        let Self { sources, transforms, schema, locators, sink, ledger, parallelism, pace, stored } =
             self;
         let branches =
             transforms.into_iter().enumerate().map(|(input, it)| Arc::new(it.into_branch(input)));
-        let dataflow = Dataflow::of_branches(sources, branches.collect(), schema, pool);
+        let dataflow = Dataflow::of_branches(sources, branches.collect(), schema, pool)
+            .in_batches_of(pace.batch_rows());
         let pipeline = Pipeline::open(dataflow, sink, stored, bookkeeping, parallelism).await?;
-        Ok(pipeline.with_handling(Box::new(Sieve { ledger, locators })))
+        Ok(pipeline.with_pace(pace).with_handling(Box::new(Sieve { ledger, locators })))
     }
 
     /// Whether an earlier run has done all that there is to do.

@@ -1,6 +1,9 @@
 //! One block of a job file, and reading its options.
 
+use std::collections::BTreeMap;
+
 use fluss_core::error::{Error, Result, did_you_mean};
+use serde_json::Value;
 
 /// Options that wire plugins together, under their current and their former names.
 pub(crate) const INPUT: &[&str] = &["plugin_input", "source_table_name", "parallelism"];
@@ -12,14 +15,21 @@ pub(crate) struct Plugin {
     pub(crate) name: String,
     /// In file order, under dotted keys. A list's items are separated by commas.
     pub(crate) options: Vec<(String, String)>,
+    /// The lists and blocks among them, whole. What is neither, nor null, is a string in them.
+    pub(crate) compounds: BTreeMap<String, Value>,
 }
 
 impl Plugin {
-    /// Refuses any key that is not `known`. A known key that ends in a dot is a prefix.
+    /// Refuses any key that is not `known`. A known key that ends in a dot is a prefix, or an empty list.
     pub(crate) fn allow(&self, known: &[&[&str]]) -> Result<()> {
         let known = known.concat();
         let is_known = |key: &str| {
-            known.iter().any(|k| key == *k || (k.ends_with('.') && key.starts_with(*k)))
+            let is_list = self.compounds.contains_key(key);
+            known.iter().any(|k| {
+                key == *k
+                    || (k.ends_with('.')
+                        && (key.starts_with(*k) || is_list && key == k.trim_end_matches('.')))
+            })
         };
         match self.options.iter().find(|(key, _)| !is_known(key)) {
             Some((key, _)) => {
@@ -37,6 +47,70 @@ impl Plugin {
                 log::warn!("{}: option '{key}' has no effect here", self.name);
             }
         }
+    }
+
+    /// The value of `key`, which may be blank.
+    pub(crate) fn text(&self, key: &str) -> Option<&str> {
+        self.options.iter().find(|(given, _)| given == key).map(|(_, value)| value.as_str())
+    }
+
+    pub(crate) fn value(&self, key: &str) -> Option<Value> {
+        self.compounds.get(key).cloned().or_else(|| self.text(key).map(Value::from))
+    }
+
+    /// The items of a list. A single value is a list of one.
+    pub(crate) fn list(&self, key: &str) -> Vec<String> {
+        match self.value(key) {
+            Some(Value::Array(items)) => {
+                items.iter().filter_map(Value::as_str).map(str::to_owned).collect()
+            }
+            _ => self.text(key).map(str::to_owned).into_iter().collect(),
+        }
+    }
+
+    /// The same for names, which can also be one text with commas.
+    pub(crate) fn names(&self, key: &str) -> Vec<String> {
+        if self.compounds.contains_key(key) {
+            return self.list(key);
+        }
+        self.text(key)
+            .into_iter()
+            .flat_map(|names| names.split(','))
+            .map(|name| name.trim().to_owned())
+            .collect()
+    }
+
+    /// The blocks in the list `key`.
+    pub(crate) fn items(&self, key: &str) -> Result<Vec<Self>> {
+        match self.value(key) {
+            Some(Value::Array(items)) if items.iter().all(Value::is_object) => {
+                Ok((0..items.len()).map(|index| self.block(&format!("{key}.{index}."))).collect())
+            }
+            None if self.below(&format!("{key}.")).is_empty() => Ok(Vec::new()),
+            _ => Err(Error::invalid(format!(
+                "option '{key}' must be a list of blocks, as in [{{ … }}]"
+            ))),
+        }
+    }
+
+    /// This plugin without the option `key`, nor any below it.
+    pub(crate) fn without(&self, key: &str) -> Self {
+        let is_kept = |given: &String| {
+            !given.strip_prefix(key).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        };
+        let mut plugin = self.clone();
+        plugin.options.retain(|(given, _)| is_kept(given));
+        plugin.compounds.retain(|given, _| is_kept(given));
+        plugin
+    }
+
+    /// This plugin with the options of `other`, which win. So does its whole `schema`.
+    pub(crate) fn with(&self, other: &Self) -> Self {
+        let mut plugin =
+            if other.below("schema.").is_empty() { self.clone() } else { self.without("schema") };
+        other.options.iter().for_each(|(key, value)| plugin.set(key, Some(value.clone())));
+        plugin.compounds.extend(other.compounds.clone());
+        plugin
     }
 
     pub(crate) fn get(&self, key: &str) -> Result<Option<&str>> {
@@ -85,6 +159,13 @@ impl Plugin {
         Self {
             name: prefix.trim_end_matches('.').to_owned(),
             options: below.map(|(key, value)| (key.to_owned(), value.to_owned())).collect(),
+            compounds: self
+                .compounds
+                .iter()
+                .filter_map(|(key, value)| {
+                    Some((key.strip_prefix(prefix)?.to_owned(), value.clone()))
+                })
+                .collect(),
         }
     }
 
@@ -95,8 +176,32 @@ impl Plugin {
         format!("{}({})", self.name.to_lowercase(), set.collect::<Vec<_>>().join(", "))
     }
 
+    /// The same with all its options but those that wire it to others.
+    pub(crate) fn describe_all(&self) -> String {
+        let keys = self
+            .options
+            .iter()
+            .map(|(key, _)| key.as_str())
+            .filter(|key| !INPUT.contains(key) && !OUTPUT.contains(key));
+        let all: Vec<_> =
+            keys.map(|key| format!("{key}={}", self.value(key).unwrap_or_default())).collect();
+        format!("{}({})", self.name.to_lowercase(), all.join(", "))
+    }
+
+    /// The choice that `key` names, in any case.
+    pub(crate) fn choice<T: Copy>(&self, key: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
+        self.parse(key, |text| {
+            let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+            found.map(|(_, choice)| *choice).ok_or_else(|| {
+                let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
+                Error::invalid(format!("'{text}' is not one of {}", names.join(", ")))
+            })
+        })
+    }
+
     pub(crate) fn set(&mut self, key: &str, value: Option<String>) {
         self.options.retain(|(given, _)| given != key);
+        self.compounds.remove(key);
         self.options.extend(value.map(|value| (key.to_owned(), value)));
     }
 }

@@ -41,8 +41,13 @@ pub(crate) async fn run(
         }
         // A table that is created again is another table, and starts afresh.
         let own = dir.join(format!("{name}-{}-{}", table.id, table.created));
-        let store =
-            if supervisor.is_some() { Store::lock(&own, "")? } else { Store::inspect(&own, "") };
+        let store = Store::open(
+            &own,
+            "",
+            supervisor.is_some(),
+            session.connection().options().file_system(),
+        )
+        .await?;
         let checked = Checked::new(
             session.refresh(&table, &definition, once).await.map_err(|e| e.context(name))?,
             &store,

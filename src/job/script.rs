@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use fluss_client::{ClientOptions, FlussConnection};
+use fluss_client::FlussConnection;
 use fluss_core::error::{Error, ErrorKind, Result};
 use fluss_live::run::{Bookkeeping, Outcome, Pipeline, Saved, Slot, Store};
 use fluss_live::sink::SinkContext;
@@ -57,10 +57,7 @@ pub(crate) fn substitute(text: &str, variables: &BTreeMap<String, String>) -> Re
 
 /// A session with the job's connection and memory.
 pub(crate) fn session(options: &Options) -> Result<FlussSession> {
-    let client = options
-        .client
-        .iter()
-        .try_fold(ClientOptions::default(), |all, (key, value)| all.with(key, value))?;
+    let client = options.client_options()?;
     let runtime = options
         .pool
         .iter()
@@ -141,11 +138,13 @@ impl<'a> Script<'a> {
         supervisor: Option<&'a Supervisor<'a>>,
     ) -> Result<Outcome> {
         let statements = split_script(text)?;
-        let store = if supervisor.is_some() {
-            Store::lock(dir, IDENTITY)?
-        } else {
-            Store::inspect(dir, IDENTITY)
-        };
+        let store = Store::open(
+            dir,
+            IDENTITY,
+            supervisor.is_some(),
+            session.connection().options().file_system(),
+        )
+        .await?;
         let fresh =
             || Record { started: Utc::now().timestamp_millis(), done: Vec::new(), begun: None };
         let record = store.load::<Record>(Slot::Script)?.map_or_else(fresh, |(record, _)| record);

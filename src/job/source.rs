@@ -10,14 +10,18 @@ use fluss_client::read::{
 };
 use fluss_core::error::{Error, ErrorKind, Result};
 use fluss_core::options::parse_bool;
-use fluss_core::source::{Opener, Source};
+use fluss_core::source::{Departure, Opener, Source};
 use fluss_provider::connectors;
 
 use crate::clients::Clients;
+use crate::env::Env;
+use crate::fake::Fake;
 use crate::place::Locator;
+use crate::placeholders::TablePath;
 use crate::plugin::{OUTPUT, Plugin, unknown_plugin};
 
 const CONNECTION: &[&str] = &["bootstrap.servers", "client.config."];
+const TABLES: &str = "tables_configs";
 const METADATA: &str = "metadata";
 const FLUSS_CLIENT: &[&str] =
     &["poll.timeout.ms", "auto.offset.reset", "scan.partition.discovery.interval"];
@@ -25,6 +29,10 @@ const FLUSS_CLIENT: &[&str] =
 #[derive(Clone)]
 pub(crate) struct SourceSpec {
     pub(crate) identity: String,
+    /// The table that its rows belong to, if that is one.
+    pub(crate) table: Option<TablePath>,
+    /// Whether its plugin has other tables too, which may have other columns.
+    pub(crate) is_one_of_many: bool,
     kind: Kind,
 }
 
@@ -50,43 +58,116 @@ pub(crate) struct Opened {
 }
 
 impl SourceSpec {
-    pub(crate) fn new(plugin: &Plugin, streaming: bool, clients: &mut Clients<'_>) -> Result<Self> {
-        if plugin.get("metadata_datasource_id")?.is_some() {
-            return Err(Error::unsupported(
-                "option 'metadata_datasource_id' is not supported: there is no metadata service. Give the connection's options here.",
-            ));
+    /// The source that `plugin` stands for, or one for each of its `tables_configs`.
+    pub(crate) fn all(plugin: &Plugin, env: &Env, clients: &Clients) -> Result<Vec<Self>> {
+        let (tables, common) = (plugin.items(TABLES)?, plugin.without(TABLES));
+        if tables.is_empty() {
+            return Ok(vec![Self::new(&common, env, clients)?]);
         }
+        let mut all = Vec::new();
+        for (index, table) in tables.iter().enumerate() {
+            let source = Self::new(&common.with(table), env, clients);
+            let mut source =
+                source.map_err(|e| e.context(format_args!("table {} of '{TABLES}'", index + 1)))?;
+            if source.table.is_none() && source.list().is_none() && source.pattern().is_none() {
+                let name = table.get("topic")?.ok_or_else(|| {
+                    Error::invalid(format!(
+                        "table {} of '{TABLES}' needs a 'table_path'",
+                        index + 1
+                    ))
+                })?;
+                source.table = name.rsplit('/').next().map(TablePath::parse);
+            }
+            all.push(Self { is_one_of_many: true, ..source });
+        }
+        Ok(all)
+    }
+
+    fn new(plugin: &Plugin, env: &Env, clients: &Clients) -> Result<Self> {
         if plugin.name.eq_ignore_ascii_case("fluss") {
-            return fluss(plugin, streaming, clients);
+            return fluss(plugin, env.streaming, clients);
+        }
+        let named = plugin.get("table_path")?.or(plugin.get("schema.table")?);
+        if plugin.name.eq_ignore_ascii_case("fakesource") {
+            let output = plugin.get(plugin.spelling("plugin_output", "result_table_name")?)?;
+            let table = TablePath::parse(named.or(output).unwrap_or("fake"));
+            let fake: Arc<dyn Source> =
+                Arc::new(Fake::new(plugin, table.to_string(), env.parallelism.unwrap_or(1))?);
+            let as_asked: Opener =
+                Arc::new(move || Box::pin(std::future::ready(Ok(Arc::clone(&fake)))));
+            let kind = Kind::Other { as_asked, with_metadata: None };
+            return Ok(Self {
+                identity: plugin.describe_all(),
+                table: Some(table),
+                is_one_of_many: false,
+                kind,
+            });
         }
         let Some(connector) = connectors::find(&plugin.name)? else {
-            return Err(unknown_plugin(plugin, &[&["Fluss"][..], connectors::NAMES].concat()));
+            return Err(unknown_plugin(
+                plugin,
+                &[&["Fluss", "FakeSource"][..], connectors::NAMES].concat(),
+            ));
         };
+        let (table, mut plugin) = (named.map(TablePath::parse), plugin.clone());
+        for Departure { key, value, difference } in connector.departures(&plugin.options) {
+            match difference {
+                _ if env.meaning.is_seatunnel() => plugin.set(key, value),
+                Some(difference) => {
+                    env.meaning.warn(format!("source {}: {difference}", plugin.name))
+                }
+                None => {}
+            }
+        }
         let own = plugin.options.iter().filter(|(key, _)| !OUTPUT.contains(&key.as_str()));
         let mut options: Vec<_> = own.cloned().collect();
-        let input = connector.declare_in_job(&options, streaming)?;
+        let input = connector.declare_in_job(&options, env.streaming)?;
         let mut with_metadata = None;
         if connector.options().contains(&METADATA)
             && plugin.parse(METADATA, parse_bool)? != Some(true)
         {
             options.retain(|(key, _)| key != METADATA);
             options.push((METADATA.to_owned(), "true".to_owned()));
-            with_metadata = Some(connector.declare_in_job(&options, streaming)?.open);
+            with_metadata = Some(connector.declare_in_job(&options, env.streaming)?.open);
         }
         Ok(Self {
             identity: plugin.describe(input.identifying),
+            table,
+            is_one_of_many: false,
             kind: Kind::Other { as_asked: input.open, with_metadata },
         })
     }
 
-    /// The Fluss table that the source reads, unless it reads several.
-    pub(crate) fn only_table(&self) -> Option<&TableName> {
+    /// The Fluss tables that it names, if those are several.
+    pub(crate) fn list(&self) -> Option<&[TableName]> {
         match &self.kind {
-            Kind::Fluss(_, ReadSpec { tables: Tables::List(names), .. }) if names.len() == 1 => {
-                names.first()
+            Kind::Fluss(_, ReadSpec { tables: Tables::List(names), .. }) if names.len() > 1 => {
+                Some(names)
             }
             _ => None,
         }
+    }
+
+    /// Its connection and its read, if it finds Fluss tables by a pattern.
+    pub(crate) fn pattern(&self) -> Option<(&FlussConnection, &ReadSpec)> {
+        match &self.kind {
+            Kind::Fluss(connection, spec @ ReadSpec { tables: Tables::Pattern(_), .. }) => {
+                Some((connection, spec))
+            }
+            _ => None,
+        }
+    }
+
+    /// The same read of just one of its Fluss tables.
+    pub(crate) fn narrowed(&self, name: &TableName) -> Self {
+        let mut source = Self { table: Some(name.into()), is_one_of_many: true, ..self.clone() };
+        if let Kind::Fluss(_, spec) = &mut source.kind {
+            spec.tables = Tables::List(vec![name.clone()]);
+            // Other tables may join the list, or leave it.
+            let start = self.identity.rsplit_once(") from ").map_or("", |(_, start)| start);
+            source.identity = format!("fluss({name}) from {start}");
+        }
+        source
     }
 
     /// Opens the source with its metadata columns, which tell where a bad row came from. A source
@@ -129,7 +210,7 @@ impl SourceSpec {
     }
 }
 
-fn fluss(plugin: &Plugin, streaming: bool, clients: &mut Clients<'_>) -> Result<SourceSpec> {
+fn fluss(plugin: &Plugin, streaming: bool, clients: &Clients) -> Result<SourceSpec> {
     // A job always reads the log, because it needs each row's kind.
     let mut names = ReadOptions::names().to_vec();
     names.retain(|name| *name != "read");
@@ -155,8 +236,15 @@ fn fluss(plugin: &Plugin, streaming: bool, clients: &mut Clients<'_>) -> Result<
     }
     let start = plugin.get(start_key)?.unwrap_or("earliest").trim().to_lowercase();
     names.retain(|name| *name != start_key);
+    let read = read.spec(None)?;
+    let table = match &read.tables {
+        Tables::List(names) if names.len() == 1 => names.first().map(TablePath::from),
+        _ => None,
+    };
     Ok(SourceSpec {
         identity: format!("{} from {start}", plugin.describe(&names)),
-        kind: Kind::Fluss(connection, read.spec(None)?),
+        table,
+        is_one_of_many: false,
+        kind: Kind::Fluss(connection, read),
     })
 }

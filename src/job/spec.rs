@@ -1,65 +1,48 @@
 //! What a job file asks for, checked as far as that needs no server.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fluss_client::FlussConnection;
-use fluss_core::error::{Error, Result, did_you_mean};
-use fluss_core::options::{either, parse_duration, parse_positive};
+use fluss_client::format::TableName;
+use fluss_client::read::{FlussSource, StartCursor, StopCursor};
+use fluss_core::error::{Error, Result};
 
 use crate::bad_rows::{HANDLER_BLOCKS, Handler};
 use crate::clients::Clients;
+use crate::env::Env;
 use crate::file::JobFile;
-use crate::plugin::{INPUT, OUTPUT, Plugin, unknown_plugin};
+use crate::graph::{Branch, Graph};
+use crate::meaning::Meaning;
+use crate::routes::{Outlet, PipelineSpec};
 use crate::sink::SinkSpec;
-use crate::source::SourceSpec;
-
-const ENV: &[&str] = &[
-    "job.mode",
-    "job.name",
-    "parallelism",
-    "execution.parallelism",
-    "checkpoint.interval",
-    "execution.checkpoint.interval",
-];
-const ENGINE_ENV: &[&str] =
-    &["checkpoint.timeout", "min-pause", "jars", "job.retry.", "flink.", "spark."];
-const DEFAULT_INTERVAL: Duration = Duration::from_secs(10);
-
-/// The most branches that may feed one plugin. Nested unions multiply their number.
-const MAX_BRANCHES: usize = 256;
 
 pub(crate) struct JobSpec {
-    pub(crate) streaming: bool,
     pub(crate) interval: Duration,
     pub(crate) pipelines: Vec<PipelineSpec>,
-    pub(crate) connections: Vec<FlussConnection>,
+    pub(crate) patterns: Vec<Pattern>,
+    /// A batch job that only prints or checks rows has nothing to protect, so it can simply run again.
+    pub(crate) keeps_checkpoints: bool,
+    pub(crate) clients: Clients,
 }
 
-/// A sink, and everything that feeds it.
-pub(crate) struct PipelineSpec {
-    pub(crate) branches: Vec<Branch>,
-    pub(crate) sink: SinkSpec,
-    /// The error handler of the transforms and that of the sink, and the sink of each.
-    pub(crate) handlers: Arc<[Handler; 2]>,
-    pub(crate) error_sinks: [Option<SinkSpec>; 2],
-    pub(crate) parallelism: usize,
-}
-
-/// A source, and the queries that its rows pass through. Queries keep no state, so a query over a
-/// union can run on each branch separately.
-#[derive(Clone)]
-pub(crate) struct Branch {
-    pub(crate) source: SourceSpec,
-    pub(crate) queries: Vec<String>,
-    parallelism: Option<usize>,
+/// A source that finds Fluss tables by a pattern, each of which gets a route to a sink.
+pub(crate) struct Pattern {
+    outlet: Outlet,
+    /// Its number among the sink's patterns.
+    number: usize,
+    branch: Branch,
+    known: HashSet<TableName>,
 }
 
 impl JobSpec {
     /// `overrides` are client options that win over the file's.
-    pub(crate) fn new(file: &JobFile, overrides: &[(String, String)]) -> Result<Self> {
-        let (streaming, parallelism, interval) =
-            read_env(&file.env).map_err(|e| e.context("env"))?;
+    pub(crate) fn new(
+        file: &JobFile,
+        overrides: &[(String, String)],
+        meaning: Meaning,
+    ) -> Result<Self> {
+        let env = Env::new(&file.env, HANDLER_BLOCKS, meaning).map_err(|e| e.context("env"))?;
         let handlers = Arc::new(Handler::both(&file.env).map_err(|e| e.context("env"))?);
         for (block, plugins) in [("source", &file.sources), ("sink", &file.sinks)] {
             if plugins.is_empty() {
@@ -68,206 +51,71 @@ impl JobSpec {
                 )));
             }
         }
-        let mut clients = Clients { overrides, made: Vec::new() };
-        let mut graph = Graph { nodes: Vec::new(), sources: file.sources.len() };
-        for plugin in &file.sources {
-            graph
-                .add_source(plugin, streaming, &mut clients)
-                .map_err(|e| e.context(format_args!("source {}", plugin.name)))?;
-        }
-        for plugin in &file.transforms {
-            graph
-                .add_transform(plugin)
-                .map_err(|e| e.context(format_args!("transform {}", plugin.name)))?;
-        }
-        let mut pipelines = Vec::new();
-        for plugin in &file.sinks {
-            let pipeline = graph.pipeline(plugin, parallelism, &handlers, &mut clients);
-            pipelines.push(pipeline.map_err(|e| e.context(format_args!("sink {}", plugin.name)))?);
-        }
-        for node in graph.nodes.iter().filter(|node| !node.used) {
-            log::warn!(
-                "no sink reads the output of {}",
-                node.output.as_deref().unwrap_or("a plugin without 'plugin_output'")
-            );
-        }
-        Ok(Self { streaming, interval, pipelines, connections: clients.made })
-    }
-
-    /// Describes everything that decides which rows go where. A checkpoint is accepted only if it
-    /// holds the same text, so the format must never change.
-    pub(crate) fn identity(&self) -> String {
-        let mut lines = Vec::new();
-        for (slot, pipeline) in self.pipelines.iter().enumerate() {
-            for branch in &pipeline.branches {
-                let mut steps = vec![branch.source.identity.clone()];
-                steps.extend(branch.queries.iter().map(|query| {
-                    query.lines().map(str::trim).collect::<Vec<_>>().join(" ").trim().to_owned()
-                }));
-                lines.push(format!("{slot}: {} -> {}", steps.join(" -> "), pipeline.sink.identity));
-            }
-        }
-        lines.join("\n")
-    }
-
-    /// A batch job that only prints has nothing to protect, so it can simply run again.
-    pub(crate) fn keeps_checkpoints(&self) -> bool {
-        let only_prints = |pipeline: &PipelineSpec| {
-            pipeline.sink.is_console()
-                && pipeline.error_sinks.iter().flatten().all(SinkSpec::is_console)
-        };
-        self.streaming || !self.pipelines.iter().all(only_prints)
-    }
-}
-
-fn read_env(env: &Plugin) -> Result<(bool, Option<usize>, Duration)> {
-    env.allow(&[ENV, ENGINE_ENV, HANDLER_BLOCKS])?;
-    env.ignore(ENGINE_ENV);
-    let streaming = env.parse("job.mode", |mode| either(mode, "BATCH", "STREAMING"))?;
-    let parallelism =
-        env.parse(env.spelling("parallelism", "execution.parallelism")?, parse_positive)?;
-    let interval = env.parse(
-        env.spelling("checkpoint.interval", "execution.checkpoint.interval")?,
-        parse_duration,
-    )?;
-    Ok((streaming.unwrap_or(false), parallelism, interval.unwrap_or(DEFAULT_INTERVAL)))
-}
-
-/// The plugins that yield rows: first the sources, then the transforms.
-struct Graph {
-    nodes: Vec<Node>,
-    sources: usize,
-}
-
-struct Node {
-    output: Option<String>,
-    kind: NodeKind,
-    used: bool,
-}
-
-#[derive(Clone)]
-enum NodeKind {
-    Source(Box<Branch>),
-    Sql { inputs: Vec<String>, query: String },
-}
-
-fn inputs(plugin: &Plugin) -> Result<Vec<String>> {
-    let names = plugin.get(plugin.spelling("plugin_input", "source_table_name")?)?;
-    Ok(names
-        .into_iter()
-        .flat_map(|names| names.split(','))
-        .map(|name| name.trim().to_owned())
-        .collect())
-}
-
-impl Graph {
-    fn add(&mut self, plugin: &Plugin, kind: NodeKind) -> Result<()> {
-        let output = plugin.get(plugin.spelling("plugin_output", "result_table_name")?)?;
-        if let Some(name) = output
-            && self.nodes.iter().any(|node| node.output.as_deref() == output)
-        {
-            return Err(Error::invalid(format!("two plugins have the 'plugin_output' '{name}'")));
-        }
-        self.nodes.push(Node { output: output.map(str::to_owned), kind, used: false });
-        Ok(())
-    }
-
-    fn add_source(
-        &mut self,
-        plugin: &Plugin,
-        streaming: bool,
-        clients: &mut Clients<'_>,
-    ) -> Result<()> {
-        let source = SourceSpec::new(plugin, streaming, clients)?;
-        let parallelism = plugin.parse("parallelism", parse_positive)?;
-        self.add(
-            plugin,
-            NodeKind::Source(Box::new(Branch { source, queries: Vec::new(), parallelism })),
-        )
-    }
-
-    fn add_transform(&mut self, plugin: &Plugin) -> Result<()> {
-        if !plugin.name.eq_ignore_ascii_case("sql") {
-            return Err(unknown_plugin(plugin, &["Sql"]));
-        }
-        plugin.allow(&[INPUT, OUTPUT, &["query", "engine"]])?;
-        plugin.ignore(&["engine", "parallelism"]);
-        self.add(
-            plugin,
-            NodeKind::Sql { inputs: inputs(plugin)?, query: plugin.require("query")?.to_owned() },
-        )
-    }
-
-    fn pipeline(
-        &mut self,
-        plugin: &Plugin,
-        parallelism: Option<usize>,
-        handlers: &Arc<[Handler; 2]>,
-        clients: &mut Clients<'_>,
-    ) -> Result<PipelineSpec> {
-        let branches = self.branches(&inputs(plugin)?, self.nodes.len(), 0)?;
-        let table = match branches.as_slice() {
-            [only] => only.source.only_table(),
-            _ => None,
-        };
-        let sink = SinkSpec::new(plugin, table, clients)?;
-        let error_sinks = [handlers[0].sink(table, clients)?, handlers[1].sink(table, clients)?];
-        let of_sources = branches.iter().filter_map(|branch| branch.parallelism).max();
-        let parallelism =
-            plugin.parse("parallelism", parse_positive)?.or(of_sources).or(parallelism);
-        Ok(PipelineSpec {
-            branches,
-            sink,
-            handlers: Arc::clone(handlers),
-            error_sinks,
-            parallelism: parallelism.unwrap_or_else(fluss_core::runtime::cores),
-        })
-    }
-
-    /// The branches that feed the plugin at index `reader`. A plugin without `inputs` reads the
-    /// plugin before it.
-    fn branches(&mut self, inputs: &[String], reader: usize, depth: usize) -> Result<Vec<Branch>> {
-        if depth > self.nodes.len() {
-            return Err(Error::invalid("the transforms' 'plugin_input's form a circle"));
-        }
-        let mut indices = inputs.iter().map(|name| self.find(name)).collect::<Result<Vec<_>>>()?;
-        if indices.is_empty() {
-            if self.sources > 1 {
-                return Err(Error::invalid(
-                    "with several sources, every transform and sink needs a 'plugin_input'",
-                ));
-            }
-            indices.push(reader.saturating_sub(1));
-        }
-        let mut all = Vec::new();
-        for index in indices {
-            self.nodes[index].used = true;
-            match self.nodes[index].kind.clone() {
-                NodeKind::Source(branch) => all.push(*branch),
-                NodeKind::Sql { inputs, query } => {
-                    for mut branch in self.branches(&inputs, index, depth + 1)? {
-                        branch.queries.push(query.clone());
-                        all.push(branch);
-                    }
+        let clients = Clients::new(overrides);
+        let mut graph = Graph::new(file, &env, &clients)?;
+        let (mut pipelines, mut patterns) = (Vec::new(), Vec::new());
+        for (slot, plugin) in file.sinks.iter().enumerate() {
+            let outlet = Outlet {
+                slot,
+                plugin: plugin.clone(),
+                env: env.clone(),
+                handlers: Arc::clone(&handlers),
+            };
+            let mut add = || {
+                let (fixed, open) = outlet.pipelines(graph.feeding(plugin)?, &clients)?;
+                pipelines.extend(fixed);
+                for (number, branch) in open.into_iter().enumerate() {
+                    patterns.push(Pattern::new(outlet.clone(), number, branch)?);
                 }
-            }
-            if all.len() > MAX_BRANCHES {
-                return Err(Error::invalid(format!(
-                    "'plugin_input' unites more than {MAX_BRANCHES} inputs"
-                )));
-            }
+                Ok(())
+            };
+            add().map_err(|e: Error| e.context(format_args!("sink {}", plugin.name)))?;
         }
-        Ok(all)
+        graph.warn_of_unread();
+        let mut sinks = file.sinks.iter().chain(handlers.iter().filter_map(Handler::plugin));
+        let keeps_checkpoints = env.streaming || sinks.any(SinkSpec::keeps_rows);
+        Ok(Self { interval: env.interval, pipelines, patterns, keeps_checkpoints, clients })
     }
 
-    fn find(&self, name: &str) -> Result<usize> {
-        self.nodes.iter().position(|node| node.output.as_deref() == Some(name)).ok_or_else(|| {
-            let hint =
-                did_you_mean(name, self.nodes.iter().filter_map(|node| node.output.as_deref()));
-            Error::invalid(format!(
-                "'plugin_input' names '{name}', which is no plugin's 'plugin_output'.{hint}"
-            ))
-        })
+    /// The identity of the pipelines that are not routes. Each route has its own.
+    pub(crate) fn identity(&self) -> String {
+        let whole = self.pipelines.iter().filter(|pipeline| pipeline.route.is_none());
+        whole.map(PipelineSpec::identity).collect::<Vec<_>>().join("\n")
+    }
+}
+
+impl Pattern {
+    fn new(outlet: Outlet, number: usize, branch: Branch) -> Result<Self> {
+        if branch.source.pattern().is_some_and(|(_, read)| read.start == StartCursor::Latest) {
+            return Err(Error::unsupported(
+                "tables that a pattern finds and that are told apart cannot start at 'latest', since a new one would \
+                 lose its first rows. Start at a timestamp, or name the tables.",
+            ));
+        }
+        Ok(Self { outlet, number, branch, known: HashSet::new() })
+    }
+
+    /// How often to look for new tables, if the read goes on.
+    pub(crate) fn interval(&self) -> Option<Duration> {
+        let (connection, read) = self.branch.source.pattern()?;
+        (read.stop == StopCursor::Never).then(|| connection.options().discovery_interval())
+    }
+
+    /// The pipelines of the tables that have appeared since the last call.
+    pub(crate) async fn discover(&mut self, clients: &Clients) -> Result<Vec<PipelineSpec>> {
+        let Some((connection, read)) = self.branch.source.pattern() else { return Ok(Vec::new()) };
+        let (names, mut pipelines) =
+            (FlussSource::names(connection, &read.tables, &self.known).await?, Vec::new());
+        if names.is_empty() && self.known.is_empty() {
+            return Err(Error::not_found(format!("no table matches {}", read.tables)));
+        }
+        for name in names {
+            let (source, route) =
+                (self.branch.source.narrowed(&name), format!("{name} {}", self.number));
+            pipelines.extend(self.outlet.found(&self.branch, source, route, clients)?);
+            self.known.insert(name);
+        }
+        Ok(pipelines)
     }
 }
 
@@ -280,7 +128,9 @@ mod tests {
     const COPY: &str = include_str!("../../examples/jobs/copy.conf");
 
     fn spec(text: &str) -> Result<JobSpec> {
-        JobSpec::new(&JobFile::parse(text, &BTreeMap::new())?, &[])
+        let mut file = JobFile::parse(text, &BTreeMap::new())?;
+        file.resolve(None, &BTreeMap::new())?;
+        JobSpec::new(&file, &[], Meaning::default())
     }
 
     #[test]
@@ -313,18 +163,19 @@ mod tests {
     }
 
     #[test]
-    fn default_of_a_placeholder_counts_only_without_a_table() {
-        for (read, target) in
-            [("table = \"${table_name:a}\"", "d, table=a"), ("tables = [a, b]", "x, table=y")]
-        {
-            let servers = r#"bootstrap.servers = "localhost:1""#;
-            let job = spec(&format!(
-                r#"source {{ Fluss {{ {servers}, database = d, {read} }} }}
-                sink {{ Fluss {{ {servers}, database = "${{database_name:x}}", table = "${{table_name:y}}" }} }}"#
-            ));
-            let identity = job.unwrap().identity();
-            assert!(identity.ends_with(&format!("-> fluss(database={target})")), "{identity}");
-        }
+    fn each_table_gets_a_route_and_a_default_counts_only_for_a_name_that_it_lacks() {
+        let servers = r#"bootstrap.servers = "localhost:1""#;
+        let job = spec(&format!(
+            r#"source {{ Fluss {{ {servers}, database = d, tables = [a, b] }} }}
+            sink {{ Fluss {{ {servers}, database = "${{schema_name:x}}", table = "${{table_name:y}}" }} }}"#
+        ));
+        let routes: Vec<_> = job.unwrap().pipelines.iter().map(PipelineSpec::identity).collect();
+        assert_eq!(
+            routes,
+            ["a", "b"].map(|it| format!(
+                "0: fluss(d.{it}) from earliest -> fluss(database=x, table={it})"
+            ))
+        );
     }
 
     #[test]
@@ -335,11 +186,7 @@ mod tests {
             ("start_mode", "strat_mode", "Did you mean 'start_mode'?"),
             ("\"earliest\"", "\"soon\"", "start_mode"),
             ("= 10000", "= 0", "poll.timeout.ms"),
-            (
-                "poll.timeout.ms",
-                "metadata_datasource_id",
-                "'metadata_datasource_id' is not supported",
-            ),
+            ("poll.timeout.ms", "metadata_datasource_id", "--datasources"),
             ("STREAMING", "STREAM", "job.mode"),
             ("plugin_input = \"changes\"", "plugin_input = \"change\"", "Did you mean 'changes'?"),
             ("Fluss", "Kafka", "no such plugin"),

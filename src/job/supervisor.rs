@@ -1,12 +1,18 @@
 //! Running a job's pipelines side by side, and telling how far they have got.
 
+use std::collections::BTreeMap;
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use datafusion::execution::memory_pool::MemoryPool;
+use fluss_client::ClientOptions;
 use fluss_core::error::{Error, Result};
 use fluss_live::run::{Meter, Outcome, Pipeline, Progress};
+use futures::stream::{self, Stream, StreamExt, TryStreamExt};
 use tokio::task::JoinSet;
+use tokio::time::{MissedTickBehavior, interval_at};
 use tokio_util::sync::CancellationToken;
 
 use crate::metrics::{self, Meters};
@@ -23,12 +29,25 @@ pub(crate) struct Options {
     pub(crate) observer: Box<dyn Fn(&Progress) + Send + Sync>,
 }
 
+impl Options {
+    pub(crate) fn client_options(&self) -> Result<ClientOptions> {
+        self.client
+            .iter()
+            .try_fold(ClientOptions::default(), |all, (key, value)| all.with(key, value))
+    }
+
+    /// Those for an object store that keeps checkpoints.
+    pub(crate) fn storage(&self) -> Result<BTreeMap<String, String>> {
+        Ok(self.client_options()?.file_system())
+    }
+}
+
 pub(crate) struct Supervisor<'a> {
     options: &'a Options,
     stop: CancellationToken,
     meters: Meters,
     /// How many of the meters are of pipelines that have ended.
-    ended: std::sync::atomic::AtomicUsize,
+    ended: AtomicUsize,
     _server: JoinSet<std::io::Result<()>>,
 }
 
@@ -62,26 +81,30 @@ impl<'a> Supervisor<'a> {
         &self,
         open: impl Future<Output = Result<Vec<Pipeline>>>,
     ) -> Result<Outcome> {
-        let start = async {
-            let mut pipelines = open.await?;
-            for pipeline in &mut pipelines {
-                pipeline.start().await?;
-            }
-            Ok::<_, Error>(pipelines)
-        };
+        self.run_growing(stream::once(open)).await
+    }
+
+    /// The same for the first group of `groups`. Later ones join it, for as long as any pipeline runs.
+    pub(crate) async fn run_growing(
+        &self,
+        groups: impl Stream<Item = Result<Vec<Pipeline>>>,
+    ) -> Result<Outcome> {
+        let mut groups = pin!(groups.and_then(start).fuse());
         let pipelines = tokio::select! {
-            started = start => started?,
+            started = groups.try_next() => started?.unwrap_or_default(),
             () = self.stop.cancelled() => return Ok(Outcome::Stopped),
         };
         if pipelines.is_empty() {
             return Ok(Outcome::AlreadyFinished);
         }
-        let mut meters = self.meters();
-        meters.drain(..self.ended.swap(meters.len(), std::sync::atomic::Ordering::Relaxed));
+        let ended = self.ended.load(Ordering::Relaxed);
         let mut reported = Instant::now();
         let mut report = || {
             let since = std::mem::replace(&mut reported, Instant::now()).elapsed();
-            meters.iter().for_each(|meter| (self.options.observer)(&meter.report(since)));
+            self.meters()
+                .iter()
+                .skip(ended)
+                .for_each(|meter| (self.options.observer)(&meter.report(since)));
         };
         report();
         let mut running = JoinSet::new();
@@ -89,9 +112,19 @@ impl<'a> Supervisor<'a> {
             running.spawn(pipeline.run(self.stop.clone()));
         }
         let mut outcome = Ok(Outcome::Finished);
+        let mut reports =
+            interval_at(tokio::time::Instant::now() + REPORT_INTERVAL, REPORT_INTERVAL);
+        reports.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
-                () = tokio::time::sleep(REPORT_INTERVAL) => report(),
+                _ = reports.tick() => report(),
+                Some(group) = groups.next(), if !self.stop.is_cancelled() => match group {
+                    Ok(pipelines) => pipelines.into_iter().for_each(|it| drop(running.spawn(it.run(self.stop.clone())))),
+                    Err(error) => {
+                        self.stop.cancel();
+                        outcome = Err(error);
+                    }
+                },
                 ended = running.join_next() => {
                     let Some(ended) = ended else { break };
                     let ended = ended.unwrap_or_else(|e| Err(Error::other(format!("a pipeline failed: {e}"))));
@@ -105,6 +138,14 @@ impl<'a> Supervisor<'a> {
             }
         }
         report();
+        self.ended.store(self.meters.lock().len(), Ordering::Relaxed);
         outcome
     }
+}
+
+async fn start(mut pipelines: Vec<Pipeline>) -> Result<Vec<Pipeline>> {
+    for pipeline in &mut pipelines {
+        pipeline.start().await?;
+    }
+    Ok(pipelines)
 }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
-use arrow::compute::FilterBuilder;
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::compute::{FilterBuilder, take, take_arrays};
 use arrow::datatypes::SchemaRef;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Column;
@@ -19,6 +19,9 @@ pub(crate) type Expr = Arc<dyn PhysicalExpr>;
 enum Step {
     Filter(Expr),
     Project(Vec<Expr>, SchemaRef),
+    ShowKinds(SchemaRef),
+    AsInserts,
+    Explode { column: usize, is_outer: bool, schema: SchemaRef },
 }
 
 /// Filters and projections, one after the other.
@@ -34,6 +37,22 @@ impl Calc {
         self.0.push(Step::Project(columns, schema));
     }
 
+    /// Adds each row's kind as the last column of `schema`.
+    pub fn show_kinds(&mut self, schema: SchemaRef) {
+        self.0.push(Step::ShowKinds(schema));
+    }
+
+    /// Makes every row an insert.
+    pub fn as_inserts(&mut self) {
+        self.0.push(Step::AsInserts);
+    }
+
+    /// Repeats each row for each element of the list in `column`, which the element replaces.
+    /// With `is_outer` NULLs count, and a row without elements stays.
+    pub fn explode(&mut self, column: usize, is_outer: bool, schema: SchemaRef) {
+        self.0.push(Step::Explode { column, is_outer, schema });
+    }
+
     pub(crate) fn then(&mut self, later: Self) {
         self.0.extend(later.0);
     }
@@ -43,13 +62,14 @@ impl Calc {
     }
 
     pub fn filters(&self) -> bool {
-        self.0.iter().any(|step| matches!(step, Step::Filter(_)))
+        self.0.iter().any(|step| matches!(step, Step::Filter(_) | Step::Explode { .. }))
     }
 
     /// Whether it does more than pick columns.
     pub(crate) fn computes(&self) -> bool {
         self.0.iter().any(|step| match step {
-            Step::Filter(_) => true,
+            Step::Filter(_) | Step::Explode { .. } => true,
+            Step::ShowKinds(_) | Step::AsInserts => false,
             Step::Project(columns, _) => {
                 columns.iter().any(|it| it.downcast_ref::<Column>().is_none())
             }
@@ -80,10 +100,43 @@ impl Calc {
                         columns.map(|(expr, field)| named(expr, &rows, Some(field.name())));
                     batch(schema, columns.collect::<Result<_>>()?, rows.num_rows())?
                 }
+                Step::ShowKinds(schema) => batch(
+                    schema,
+                    [rows.columns(), &[Arc::clone(&beside)]].concat(),
+                    rows.num_rows(),
+                )?,
+                Step::AsInserts => {
+                    beside = RowKind::inserts(rows.num_rows());
+                    rows
+                }
+                Step::Explode { column, is_outer, schema } => {
+                    let (picks, elements) = elements(rows.column(*column), *is_outer)?;
+                    beside = take(&beside, &picks, None)?;
+                    let mut columns = take_arrays(rows.columns(), &picks, None)?;
+                    columns[*column] = elements;
+                    batch(schema, columns, picks.len())?
+                }
             };
         }
         Ok((rows, beside))
     }
+}
+
+/// The elements of `lists`, and the row of each.
+fn elements(lists: &ArrayRef, is_outer: bool) -> Result<(UInt32Array, ArrayRef)> {
+    let lists =
+        lists.as_list_opt::<i32>().ok_or_else(|| Error::invalid("EXPLODE takes an ARRAY"))?;
+    let (mut rows, mut places) = (Vec::new(), Vec::new());
+    for (row, ends) in lists.offsets().windows(2).enumerate() {
+        let is_kept =
+            |at: &i32| lists.is_valid(row) && (is_outer || lists.values().is_valid(*at as usize));
+        places.extend((ends[0]..ends[1]).filter(is_kept).map(|at| Some(at as u32)));
+        if is_outer && places.len() == rows.len() {
+            places.push(None);
+        }
+        rows.resize(places.len(), row as u32);
+    }
+    Ok((rows.into(), take(lists.values(), &UInt32Array::from(places), None)?))
 }
 
 /// What happens to the batches of one input before any state sees them. Batches can pass through it

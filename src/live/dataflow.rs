@@ -102,6 +102,12 @@ impl Dataflow {
         }
     }
 
+    /// Asks the sources for batches of about this many rows, at most.
+    pub fn in_batches_of(mut self, rows: Option<usize>) -> Self {
+        self.inputs.iter_mut().for_each(|input| input.demand.batch_rows = rows);
+        self
+    }
+
     pub fn sources(&self) -> impl Iterator<Item = &Arc<dyn Source>> {
         self.inputs.iter().map(|input| &input.source)
     }

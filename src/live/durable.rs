@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// Creates a directory and its parents durably.
 pub fn create_dir(dir: &Path) -> io::Result<()> {
@@ -15,4 +15,13 @@ pub fn create_dir(dir: &Path) -> io::Result<()> {
 /// Makes the names in `dir` durable. Windows cannot open a directory to do so.
 pub fn sync_dir(dir: &Path) -> io::Result<()> {
     if cfg!(unix) { File::open(dir)?.sync_all() } else { Ok(()) }
+}
+
+/// The file at `path`, or the files at any depth in the folder there, if there are any.
+pub fn files_at(path: &Path) -> io::Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(path.try_exists()?.then(|| path.to_owned()).into_iter().collect());
+    }
+    let below = fs::read_dir(path)?.map(|entry| files_at(&entry?.path()));
+    Ok(below.collect::<io::Result<Vec<_>>>()?.concat())
 }

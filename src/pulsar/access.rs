@@ -8,8 +8,9 @@ use fluss_core::source::SplitId;
 use crate::client::Client;
 use crate::decode::Decoding;
 use crate::link::Link;
+use crate::messages::Subscribe;
 use crate::position::MessageId;
-use crate::spec::Spec;
+use crate::spec::{Sharing, Spec};
 use crate::subscription::Member;
 use crate::topic;
 
@@ -19,6 +20,8 @@ pub(crate) struct TopicAccess {
     pub(crate) client: Arc<Client>,
     pub(crate) decoding: Decoding,
     pub(crate) member: Option<Member>,
+    /// How often a read that has no checkpoints acknowledges what it has yielded.
+    pub(crate) auto_commit: Option<std::time::Duration>,
 }
 
 impl TopicAccess {
@@ -26,6 +29,11 @@ impl TopicAccess {
     /// through it.
     pub(crate) fn shared(&self) -> Option<&Member> {
         self.member.as_ref().filter(|_| self.spec.is_shared())
+    }
+
+    /// The read's part in the named subscription, if only one of its consumers is to read at a time.
+    pub(crate) fn failover(&self) -> Option<&Member> {
+        self.member.as_ref().filter(|_| self.spec.sharing == Sharing::Failover)
     }
 
     /// Attaches a consumer for an ordered read, on a temporary subscription that starts at `from`.
@@ -37,7 +45,13 @@ impl TopicAccess {
     ) -> Result<Link> {
         // Brokers can grant rights by the prefix of a subscription's name.
         let prefix = self.spec.subscription.as_deref().unwrap_or("datafusion-fluss");
-        let joined = self.client.browse(&topic::name(id), prefix, from, compacted).await?;
+        let wish = Subscribe {
+            topic: topic::name(id),
+            subscription: prefix.to_owned(),
+            read_compacted: compacted,
+            ..self.spec.consumer.wish()
+        };
+        let joined = self.client.browse(wish, from).await?;
         if compacted { Link::compacted(joined).await } else { Ok(Link::new(joined)) }
     }
 

@@ -6,8 +6,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use fluss_core::error::{Error, Result};
 use fluss_core::options::Secret;
 
+use crate::credentials::Credentials;
 use crate::oauth2::Key;
-use crate::spec::Spec;
 
 /// Each plugin's parameters, and the options that they are.
 const TLS: &[(&str, &str)] = &[("tlsCertFile", "tls_cert_file"), ("tlsKeyFile", "tls_key_file")];
@@ -32,16 +32,21 @@ fn parameters(text: &str) -> Option<BTreeMap<String, String>> {
     }
 }
 
-/// No error quotes `text`, which holds secrets.
-pub(crate) fn apply(spec: &mut Spec, class: &str, text: &str) -> Result<()> {
+/// The options that `text` stands for. A key that it holds itself goes to `credentials`. No error
+/// quotes `text`, which holds secrets.
+pub(crate) fn options(
+    class: &str,
+    text: &str,
+    credentials: &mut Credentials,
+) -> Result<Vec<(&'static str, String)>> {
     let known = match class.rsplit('.').next() {
         Some("AuthenticationTls") => TLS,
         Some("AuthenticationOAuth2") => OAUTH2,
         Some("AuthenticationToken") => {
-            return match path(text) {
-                Some(path) => spec.apply("token_file", path),
-                None => spec.apply("token", text.strip_prefix("token:").unwrap_or(text)),
-            };
+            return Ok(vec![match path(text) {
+                Some(path) => ("token_file", path.to_owned()),
+                None => ("token", text.strip_prefix("token:").unwrap_or(text).to_owned()),
+            }]);
         }
         _ => {
             return Err(Error::unsupported(
@@ -51,15 +56,18 @@ pub(crate) fn apply(spec: &mut Spec, class: &str, text: &str) -> Result<()> {
     };
     let given =
         parameters(text).ok_or_else(|| Error::invalid("it is not JSON, nor name:value,…"))?;
+    let mut options = Vec::new();
     for (name, value) in given {
         let key = value.strip_prefix("data:application/json;base64,");
         match (known.iter().find(|(theirs, _)| *theirs == name), key) {
             (Some(("privateKey", _)), Some(key)) => {
                 let key = BASE64_STANDARD.decode(key);
                 let key = key.map_err(|_| Error::invalid("its privateKey is not Base64"))?;
-                spec.client.credentials.oauth2.key = Some(Key::Given(Secret(key)));
+                credentials.oauth2.key = Some(Key::Given(Secret(key)));
             }
-            (Some((_, option)), _) => spec.apply(option, path(&value).unwrap_or(&value))?,
+            (Some((_, option)), _) => {
+                options.push((*option, path(&value).unwrap_or(&value).to_owned()))
+            }
             (None, _) if name == "type" && value == "client_credentials" => {}
             (None, _) => {
                 let names: Vec<_> = known.iter().map(|(theirs, _)| *theirs).collect();
@@ -70,5 +78,5 @@ pub(crate) fn apply(spec: &mut Spec, class: &str, text: &str) -> Result<()> {
             }
         }
     }
-    Ok(())
+    Ok(options)
 }

@@ -13,7 +13,7 @@ use fluss_core::runtime::Task;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::ServerName;
 
@@ -34,6 +34,21 @@ pub(crate) struct Delivery {
     pub(crate) unacknowledged: Vec<u64>,
 }
 
+/// What the broker has said of the consumer of a failover subscription.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    Unknown,
+    Active,
+    Standby,
+    Closed,
+}
+
+/// The codes of the errors for a transaction that has ended, for an entry that another consumer has
+/// acknowledged, and for a transaction that the coordinator has forgotten.
+pub(crate) const HAS_ENDED: i32 = 21;
+pub(crate) const CONFLICT: i32 = 23;
+pub(crate) const FORGOTTEN: i32 = 24;
+
 trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 
@@ -47,6 +62,7 @@ pub(crate) struct Channel {
     outbox: mpsc::UnboundedSender<Command>,
     waiting: Arc<Waiting>,
     requests: AtomicU64,
+    pub(crate) role: watch::Receiver<Role>,
     _task: Task<()>,
 }
 
@@ -67,15 +83,17 @@ impl Channel {
         let (incoming, inbox) = mpsc::unbounded_channel();
         let waiting: Arc<Waiting> = Arc::new(Mutex::new(Ok(HashMap::new())));
         let (pongs, shared, peer) = (outbox.clone(), Arc::clone(&waiting), address.to_owned());
+        let (roles, role) = watch::channel(Role::Unknown);
         let task = runtime::spawn(async move {
             let (input, output) = tokio::io::split(socket);
             let ended = tokio::try_join!(
-                receive(input, &shared, &incoming, &pongs),
+                receive(input, &shared, &incoming, &pongs, &roles),
                 transmit(output, outgoing)
             );
             if let Err(error) = ended {
                 let error = error.context(format_args!("Pulsar at {peer}"));
                 *shared.lock() = Err(error.clone());
+                roles.send_replace(Role::Closed);
                 let _ = incoming.send(Err(error));
             }
             Ok(())
@@ -87,6 +105,7 @@ impl Channel {
                 outbox,
                 waiting,
                 requests: AtomicU64::new(1),
+                role,
                 _task: task,
             },
             inbox,
@@ -141,6 +160,7 @@ fn refusal(code: i32, message: &str) -> Error {
         11 => Error::not_found("it does not exist. Check its name, or create it in Pulsar."),
         19 => Error::unavailable(format!("another consumer holds these key ranges ({message})")),
         10 | 12 | 17 | 18 | 22 => Error::invalid(message),
+        HAS_ENDED | CONFLICT | FORGOTTEN => Error::other(message).with_code(code),
         _ => Error::unavailable(message),
     }
 }
@@ -217,6 +237,7 @@ async fn receive(
     waiting: &Waiting,
     incoming: &mpsc::UnboundedSender<Result<Delivery>>,
     outbox: &mpsc::UnboundedSender<Command>,
+    roles: &watch::Sender<Role>,
 ) -> Result<()> {
     let mut input = BufReader::with_capacity(64 << 10, input);
     loop {
@@ -226,7 +247,11 @@ async fn receive(
                 let id = id.ok_or_else(unexpected)?;
                 drop(incoming.send(Ok(Delivery { id, bytes: rest, unacknowledged })))
             }
+            Some(Command::Activity(news)) => {
+                roles.send_replace(if news.is_active { Role::Active } else { Role::Standby });
+            }
             Some(Command::CloseConsumer(_)) => {
+                roles.send_replace(Role::Closed);
                 drop(incoming.send(Err(Error::unavailable("the broker closed the consumer"))))
             }
             Some(Command::Ping(_)) => drop(outbox.send(Command::Pong(Empty {}))),

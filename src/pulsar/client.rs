@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fluss_core::error::{Error, ErrorKind, Result};
-use fluss_core::runtime::Backoff;
+use fluss_core::runtime::{self, Backoff};
 use parking_lot::Mutex;
 use tokio_rustls::rustls::RootCertStore;
 
-use crate::channel::{Channel, Inbox, unexpected};
+use crate::channel::{Channel, Inbox, Role, unexpected};
 use crate::credentials::Credentials;
 use crate::messages::{
     Ack, Command, Connect, Flow, GetSchema, Id, LastId, Lookup, Partitions, Registered, Seek,
@@ -19,6 +19,7 @@ use crate::position::MessageId;
 
 const PROTOCOL_VERSION: i32 = 19;
 const MAX_REDIRECTS: usize = 20;
+const ROLE_WAIT: Duration = Duration::from_secs(3);
 const MAX_PARTITIONS: u32 = 1 << 20;
 
 /// A connection carries one consumer at most, so closing the connection removes just that consumer.
@@ -131,7 +132,7 @@ impl Client {
     }
 
     /// A new connection to the broker that owns `topic`.
-    async fn owner(&self, topic: &str) -> Result<(Channel, Inbox)> {
+    pub(crate) async fn owner(&self, topic: &str) -> Result<(Channel, Inbox)> {
         let (mut asked, mut authoritative) = (self.service().await?, false);
         for _ in 0..MAX_REDIRECTS {
             let listener = self.settings.listener.clone();
@@ -220,14 +221,12 @@ impl Client {
     /// Attaches a consumer, which gets no message before it gives permits.
     pub(crate) async fn subscribe(&self, wish: Subscribe) -> Result<(Consumer, Inbox)> {
         let (channel, inbox) = self.owner(&wish.topic).await?;
-        let consumer = Consumer {
-            channel,
-            wish: Subscribe {
-                consumer: CONSUMER,
-                consumer_name: unique("datafusion-fluss"),
-                ..wish
-            },
+        let consumer_name = match wish.consumer_name.as_str() {
+            "" => unique("datafusion-fluss"),
+            given => given.to_owned(),
         };
+        let consumer =
+            Consumer { channel, wish: Subscribe { consumer: CONSUMER, consumer_name, ..wish } };
         consumer.attach().await?;
         Ok((consumer, inbox))
     }
@@ -236,23 +235,15 @@ impl Client {
     /// broker forgets the subscription when the connection closes.
     pub(crate) async fn browse(
         &self,
-        topic: &str,
-        name: &str,
+        wish: Subscribe,
         from: MessageId,
-        read_compacted: bool,
     ) -> Result<(Consumer, Inbox)> {
         let start = match from == MessageId::default() {
             true => Id { ledger: -1, entry: -1 },
             false => Id { ledger: from.ledger, entry: from.entry },
         };
-        self.subscribe(Subscribe {
-            topic: topic.to_owned(),
-            subscription: unique(name),
-            start: Some(start),
-            read_compacted,
-            ..Default::default()
-        })
-        .await
+        let subscription = unique(&wish.subscription);
+        self.subscribe(Subscribe { subscription, start: Some(start), ..wish }).await
     }
 }
 
@@ -322,17 +313,31 @@ impl Consumer {
             consumer: CONSUMER,
             cumulative: true,
             ids: vec![id],
-            request: None,
+            ..Ack::default()
         }));
     }
 
     /// Acknowledges entries, and waits for the broker's receipt.
     pub(crate) async fn acknowledge(&self, ids: Vec<Id>, cumulative: bool) -> Result<()> {
-        self.channel
-            .call(|request| {
-                Command::Ack(Ack { consumer: CONSUMER, cumulative, ids, request: Some(request) })
-            })
-            .await
-            .map(drop)
+        self.send_ack(Ack { cumulative, ids, ..Ack::default() }).await
+    }
+
+    pub(crate) async fn send_ack(&self, ack: Ack) -> Result<()> {
+        let ack = |request| Command::Ack(Ack { consumer: CONSUMER, request: Some(request), ..ack });
+        self.channel.call(ack).await.map(drop)
+    }
+
+    /// Its role in a failover subscription. A broker takes a second to name a new active consumer.
+    pub(crate) async fn role(&self) -> Role {
+        let mut role = self.channel.role.clone();
+        let told = async { role.wait_for(|role| *role != Role::Unknown).await.map(|role| *role) };
+        match runtime::within(ROLE_WAIT, told).await {
+            Some(told) => told.unwrap_or(Role::Closed),
+            None => Role::Unknown,
+        }
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        *self.channel.role.borrow() == Role::Closed || !self.channel.is_open()
     }
 }

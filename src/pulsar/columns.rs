@@ -63,11 +63,7 @@ fn to_arrow(declared: &SqlType) -> Result<DataType> {
         TypeKind::Double => DataType::Float64,
         TypeKind::Decimal { precision, scale } => decimal(*precision as usize, *scale as usize)?,
         TypeKind::Char(_) | TypeKind::String => DataType::Utf8,
-        TypeKind::Binary(_) | TypeKind::Bytes => {
-            return Err(Error::unsupported(
-                "JSON has no bytes. Declare STRING, and use decode(column, 'base64').",
-            ));
-        }
+        TypeKind::Binary(_) | TypeKind::Bytes => DataType::Binary,
         TypeKind::Date => DataType::Date32,
         TypeKind::Time(precision) => match unit_of(*precision) {
             TimeUnit::Millisecond => DataType::Time32(TimeUnit::Millisecond),
@@ -124,6 +120,7 @@ mod tests {
             ("DECIMAL; NUMERIC(10)", DataType::Decimal128(10, 0)),
             ("DECIMAL(38, 38); DECIMAL(38, 38, 1)", DataType::Decimal128(38, 38)),
             ("STRING; TEXT; CHAR; CHAR(0); VARCHAR(99999999999)", DataType::Utf8),
+            ("BYTES; BINARY(2)", DataType::Binary),
             ("DATE; DATE(3)", DataType::Date32),
             ("TIME(0); TIME(3)", DataType::Time32(Millisecond)),
             ("TIME; TIME(4); TIME(6)", DataType::Time64(Microsecond)),
@@ -176,7 +173,6 @@ mod tests {
             ("a INT, a DATE", ErrorKind::InvalidInput, "the column 'a' is declared twice"),
             ("a UUID", ErrorKind::InvalidInput, "UUID is not a type"),
             ("a MAP<INT, INT>", ErrorKind::InvalidInput, "MAP<STRING, type>"),
-            ("a ARRAY<BYTES>", ErrorKind::Unsupported, "JSON has no bytes"),
             ("a DECIMAL(39, 1)", ErrorKind::Unsupported, "1 to 38 digits"),
         ] {
             let error = parse(text).unwrap_err();

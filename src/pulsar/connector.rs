@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fluss_core::error::Result;
-use fluss_core::source::{Connector, Declaration, JobInput, Opener, Source};
+use fluss_core::source::{Connector, Declaration, Departure, JobInput, Opener, Source};
 use futures::FutureExt;
 
 use crate::cursor::PulsarStop;
@@ -44,6 +44,10 @@ impl Connector for Pulsar {
     fn declare_in_job(&self, options: &[(String, String)], streaming: bool) -> Result<JobInput> {
         let open = opener(job::spec(options, streaming)?)?;
         Ok(JobInput { open, identifying: job::IDENTIFYING })
+    }
+
+    fn departures(&self, options: &[(String, String)]) -> Vec<Departure> {
+        job::departures(options)
     }
 }
 

@@ -5,6 +5,7 @@ use std::io::Read;
 
 use bytes::{Buf, Bytes};
 use fluss_core::error::{Error, Result};
+use fluss_core::source::RowKind;
 use prost::Message as _;
 
 use crate::channel::{MAX_BYTES, sized};
@@ -25,6 +26,7 @@ pub(crate) struct Entry {
     pub(crate) first_chunk: Option<MessageId>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Message {
     pub(crate) id: MessageId,
     batched: bool,
@@ -33,9 +35,15 @@ pub(crate) struct Message {
     pub(crate) schema_version: Bytes,
     pub(crate) metadata: MessageMetadata,
     pub(crate) payload: Bytes,
+    pub(crate) kind: RowKind,
 }
 
 impl Message {
+    /// One of the changes that it reports.
+    pub(crate) fn change(&self, kind: RowKind, payload: Bytes) -> Self {
+        Self { kind, payload, ..self.clone() }
+    }
+
     /// The message's id as Pulsar's Java client prints it.
     pub(crate) fn label(&self, partition: i32) -> String {
         let MessageId { ledger, entry, index } = self.id;
@@ -100,6 +108,7 @@ impl Entry {
             schema_version: entry.schema_version.clone(),
             metadata,
             payload,
+            kind: RowKind::Insert,
         };
         let Some(count) = entry.batch_size else {
             let metadata = MessageMetadata {

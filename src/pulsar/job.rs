@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 
 use fluss_core::error::{Error, Result, did_you_mean};
-use fluss_core::options::parse_timestamp;
+use fluss_core::options::{parse_bool, parse_timestamp};
+use fluss_core::source::Departure;
+use fluss_core::types::declaration;
 
-use crate::auth_plugins;
 use crate::cursor::{PulsarStart, PulsarStop};
+use crate::java_options;
 use crate::spec::{OPTIONS, Spec, choose};
-
-/// The prefix of the options that declare columns. The rest of such a name is the column's path.
-const FIELDS: &str = "schema.fields.";
 
 /// SeaTunnel's names for options that SQL has too. SQL's names work as well.
 const RENAMED: [(&str, &str); 7] = [
@@ -46,7 +45,7 @@ const IGNORED: [&str; 9] = [
     "plugin_name",
     "plugin_output",
     "result_table_name",
-    "schema.table",
+    "table_path",
 ];
 
 /// The options that decide which messages are read, in the order in which checkpoints store them.
@@ -69,6 +68,7 @@ pub(crate) const IDENTIFYING: &[&str] = &[
     "key_ranges",
     "read_compacted",
     "stop_by",
+    "field_delimiter",
 ];
 
 /// The read that a job file's block describes. Without a stop, a `streaming` job never ends.
@@ -78,23 +78,26 @@ pub(crate) fn spec(block: &[(String, String)], streaming: bool) -> Result<Spec> 
         stop: if streaming { PulsarStop::Never } else { PulsarStop::Latest },
         ..Spec::default()
     };
-    let fields: Vec<_> = block
-        .iter()
-        .filter_map(|(key, value)| Some((key.strip_prefix(FIELDS)?, value.as_str())))
-        .collect();
-    let has_fields = !fields.is_empty();
+    let columns = declaration(block);
     for (key, value) in options {
         let name = RENAMED
             .iter()
             .find(|(theirs, _)| *theirs == key.as_str())
             .map_or(key.as_str(), |(_, ours)| *ours);
-        let applied = if name == "schema" && has_fields {
+        let applied = if (name == "schema" && columns.is_some())
+            || (["topic", "pattern"].contains(&name)
+                && value.is_empty()
+                && options.contains_key("topic")
+                && options.contains_key("topic-pattern"))
+        {
             Ok(())
-        } else if OPTIONS.contains(&name) {
+        } else if name == "avro_row_nullable" {
+            parse_bool(value).map(|it| spec.avro_row_nullable = it)
+        } else if OPTIONS.contains(&name) || name.starts_with(java_options::PREFIX) {
             spec.apply(name, value)
         } else if COMBINED.contains(&name) {
             combined(&mut spec, name, value, options)
-        } else if name.starts_with(FIELDS) || IGNORED.contains(&name) {
+        } else if name.starts_with("schema.") || IGNORED.contains(&name) {
             Ok(())
         } else {
             let known = RENAMED
@@ -110,8 +113,17 @@ pub(crate) fn spec(block: &[(String, String)], streaming: bool) -> Result<Spec> 
         };
         applied.map_err(|e| e.context(format_args!("option '{key}'")))?;
     }
-    if has_fields {
-        spec.set("schema", &declaration(&fields))?;
+    if let Some(columns) = columns {
+        spec.set("schema", &columns)?;
+    }
+    if spec.auto_commit_interval.is_some() {
+        log::warn!(
+            "a job acknowledges after each checkpoint, so 'auto_commit_interval' has no effect"
+        );
+    }
+    if (spec.start, spec.stop) == (PulsarStart::Latest, PulsarStop::Latest) {
+        log::warn!("a read of Pulsar from 'latest' to 'latest' has no rows");
+        spec.may_be_empty = true;
     }
     if !streaming && spec.stop == PulsarStop::Never {
         return Err(Error::invalid(
@@ -155,7 +167,8 @@ fn combined(
         ("auth.params", _) => {
             let class =
                 options.get("auth.plugin-class").map_or("AuthenticationToken", |c| c.trim());
-            auth_plugins::apply(spec, class, value)?
+            spec.apply(java_options::AUTH_CLASS, class)?;
+            spec.apply(java_options::AUTH_PARAMS, value)?
         }
         // A time or an id is read only under its mode, so without that mode it would be ignored.
         _ => {
@@ -172,23 +185,42 @@ fn combined(
     Ok(())
 }
 
-/// Writes pairs of a path and a type as the text of the option `schema`. The path `a.b` is the
-/// field `b` of the row `a`.
-fn declaration(fields: &[(&str, &str)]) -> String {
-    fn head(path: &str) -> &str {
-        path.split_once('.').map_or(path, |(head, _)| head)
+/// Where SeaTunnel reads `block` in another way.
+pub(crate) fn departures(block: &[(String, String)]) -> Vec<Departure> {
+    let get =
+        |key: &str| block.iter().find(|(given, _)| given == key).map(|(_, value)| value.trim());
+    let set =
+        |key, value: &str, difference| Departure { key, value: Some(value.to_owned()), difference };
+    let mut all = Vec::new();
+    if get("cursor.startup.mode").or(get("start")).is_none() {
+        all.push(set("cursor.startup.mode", "LATEST", Some("without 'cursor.startup.mode' it starts at the earliest message, and SeaTunnel at the latest")));
     }
-    let mut columns = Vec::new();
-    for group in fields.chunk_by(|a, b| head(a.0) == head(b.0)) {
-        let (path, data_type) = group[0];
-        let inner: Vec<_> = group
-            .iter()
-            .filter_map(|&(path, data_type)| Some((path.split_once('.')?.1, data_type)))
-            .collect();
-        columns.push(match inner.is_empty() {
-            true => format!("`{path}` {data_type}"),
-            false => format!("`{}` ROW<{}>", head(path), declaration(&inner)),
-        });
+    if get("cursor.stop.mode").is_some_and(|mode| mode.eq_ignore_ascii_case("timestamp"))
+        && get("stop_by").is_none()
+    {
+        all.push(set(
+            "stop_by",
+            "event_time",
+            Some("it stops by publish time, and SeaTunnel by event time"),
+        ));
     }
-    columns.join(", ")
+    if let Some(pattern) = get("topic-pattern").filter(|pattern| !pattern.is_empty()) {
+        // SeaTunnel searches the full name, in which a namespace ties the pattern to the start.
+        let (namespace, local) = pattern.split_at(pattern.rfind('/').map_or(0, |at| at + 1));
+        let before = if namespace.is_empty() { ".*" } else { "" };
+        if !(local.ends_with(".*") && local.starts_with(before)) {
+            let difference =
+                Some("'topic-pattern' must match a whole name, and in SeaTunnel a part of one");
+            all.push(set(
+                "topic-pattern",
+                &format!("{namespace}{before}(?:{local}).*"),
+                difference,
+            ));
+        }
+    }
+    if get("topic-discovery.interval").or(get("discovery_interval")).is_none() {
+        let difference = get("topic-pattern").filter(|it| !it.is_empty()).map(|_| "a stream takes on new topics, and in SeaTunnel only with 'topic-discovery.interval'");
+        all.push(set("topic-discovery.interval", "-1", difference));
+    }
+    all
 }

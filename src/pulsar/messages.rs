@@ -75,10 +75,13 @@ messages! {
         consumer: u64 = [uint64, required, tag = "4"],
         request: u64 = [uint64, required, tag = "5"],
         consumer_name: String = [string, required, tag = "6"],
+        priority: i32 = [int32, tag = "7"],
         durable: bool = [bool, required, tag = "8"],
         start: Option<Id> = [message, optional, tag = "9"],
+        properties: Vec<Property> = [message, repeated, tag = "10"],
         read_compacted: bool = [bool, tag = "11"],
         from_earliest: bool = [bool, required, tag = "13"],
+        replicated: Option<bool> = [bool, optional, tag = "14"],
         create_topic: bool = [bool, required, tag = "15"],
         key_shared: Option<KeyShared> = [message, optional, tag = "17"],
     }
@@ -98,7 +101,49 @@ messages! {
         consumer: u64 = [uint64, required, tag = "1"],
         cumulative: bool = [bool, required, tag = "2"],
         ids: Vec<Id> = [message, repeated, tag = "3"],
+        transaction: Option<u64> = [uint64, optional, tag = "6"],
+        coordinator: Option<u64> = [uint64, optional, tag = "7"],
         request: Option<u64> = [uint64, optional, tag = "8"],
+    }
+    Activity {
+        is_active: bool = [bool, tag = "2"],
+    }
+    Greet {
+        request: u64 = [uint64, required, tag = "1"],
+        coordinator: u64 = [uint64, required, tag = "2"],
+    }
+    GreetResponse {
+        request: u64 = [uint64, tag = "1"],
+        error: Option<i32> = [int32, optional, tag = "2"],
+        message: String = [string, tag = "3"],
+    }
+    Begin {
+        request: u64 = [uint64, required, tag = "1"],
+        // The protocol's file calls them seconds.
+        timeout_millis: u64 = [uint64, required, tag = "2"],
+        coordinator: u64 = [uint64, required, tag = "3"],
+    }
+    Enlist {
+        request: u64 = [uint64, required, tag = "1"],
+        transaction: u64 = [uint64, required, tag = "2"],
+        coordinator: u64 = [uint64, required, tag = "3"],
+        subscriptions: Vec<TopicSubscription> = [message, repeated, tag = "4"],
+    }
+    TopicSubscription {
+        topic: String = [string, required, tag = "1"],
+        subscription: String = [string, required, tag = "2"],
+    }
+    End {
+        request: u64 = [uint64, required, tag = "1"],
+        transaction: u64 = [uint64, required, tag = "2"],
+        coordinator: u64 = [uint64, required, tag = "3"],
+        aborts: bool = [bool, required, tag = "4"],
+    }
+    TransactionResponse {
+        request: u64 = [uint64, tag = "1"],
+        transaction: u64 = [uint64, tag = "2"],
+        error: Option<i32> = [int32, optional, tag = "4"],
+        message: String = [string, tag = "5"],
     }
     AckResponse {
         error: Option<i32> = [int32, optional, tag = "4"],
@@ -256,11 +301,20 @@ commands! {
     Seek(Seek) = 28,
     LastId(LastId) = 29,
     LastIdResponse(LastIdResponse) = 30,
+    Activity(Activity) = 31,
     Topics(Topics) = 32,
     TopicsResponse(TopicsResponse) = 33,
     GetSchema(GetSchema) = 34,
     SchemaResponse(SchemaResponse) = 35,
     AckResponse(AckResponse) = 38,
+    Begin(Begin) = 50,
+    Begun(TransactionResponse) = 51,
+    Enlist(Enlist) = 54,
+    Enlisted(TransactionResponse) = 55,
+    End(End) = 56,
+    Ended(TransactionResponse) = 57,
+    Greet(Greet) = 62,
+    Greeted(GreetResponse) = 63,
 }
 
 impl Command {
@@ -275,6 +329,10 @@ impl Command {
             Self::LookupResponse(r) => (r.request, r.error, r.message.as_str()),
             Self::SchemaResponse(r) => (r.request, r.error, r.message.as_str()),
             Self::AckResponse(r) => (r.request, r.error, r.message.as_str()),
+            Self::Greeted(r) => (r.request, r.error, r.message.as_str()),
+            Self::Begun(r) | Self::Enlisted(r) | Self::Ended(r) => {
+                (r.request, r.error, r.message.as_str())
+            }
             _ => return None,
         };
         Some((request, error.map(|code| (code, message))))

@@ -13,13 +13,14 @@ use futures::stream::{self, BoxStream, StreamExt};
 
 use crate::access::TopicAccess;
 use crate::assembly::Assembly;
+use crate::auto_commit::committing;
 use crate::channel::Delivery;
 use crate::decoder::PulsarDecoder;
 use crate::entry::{Entry, Message};
 use crate::link::{Heard, Link};
 use crate::messages::Id;
 use crate::place::Place;
-use crate::position::{MessageId, TopicEnd, TopicSplit};
+use crate::position::{MessageId, TopicEnd, TopicPosition, TopicSplit};
 use crate::{decode, rows, topic};
 
 /// How many bytes all splits of a scan prefetch together.
@@ -35,6 +36,9 @@ const FIRST_PERMITS: usize = 16;
 
 /// How often a partition that has been deleted is looked for, at the least.
 const ABSENCE: Duration = Duration::from_secs(5);
+
+/// How often a standby asks how far the active consumer has come.
+const STANDBY: Duration = Duration::from_millis(500);
 
 pub(crate) struct PulsarReader {
     access: TopicAccess,
@@ -63,6 +67,8 @@ impl Reader for PulsarReader {
             link: None,
             compacted_until: None,
             goes_to_log: false,
+            is_standby: false,
+            is_behind: false,
             window: FIRST_PERMITS,
             assembly: Assembly::default(),
             yielded: HashSet::new(),
@@ -70,10 +76,18 @@ impl Reader for PulsarReader {
             decoders: HashMap::new(),
         };
         let chunks = stream::try_unfold(read, Read::step).boxed();
-        let Some(shared) = self.access.shared().cloned() else { return Ok(chunks) };
-        // By the time that any member is polled, all have been planned.
         let id = split.id.clone();
-        Ok(stream::once(async move { shared.share(&id, chunks) }).flatten().boxed())
+        let chunks = match self.access.shared().cloned() {
+            // By the time that any member is polled, all have been planned.
+            Some(shared) => {
+                stream::once(async move { shared.share(&id, chunks) }).flatten().boxed()
+            }
+            None => chunks,
+        };
+        Ok(match self.access.member.clone().zip(self.access.auto_commit) {
+            Some((member, interval)) => committing(chunks, member, split.id.clone(), interval),
+            None => chunks,
+        })
     }
 }
 
@@ -87,6 +101,10 @@ struct Read {
     compacted_until: Option<MessageId>,
     /// Whether the last link has read those to their end.
     goes_to_log: bool,
+    /// Whether another consumer of a failover subscription was reading when that was last asked.
+    is_standby: bool,
+    /// Whether the last wait ended with an entry, so that more may have been there.
+    is_behind: bool,
     /// How many messages to ask for ahead.
     window: usize,
     assembly: Assembly,
@@ -150,12 +168,9 @@ impl Read {
     /// be called again, and then reconnects.
     async fn fill(&mut self) -> Result<()> {
         if !self.place.has_ended && self.messages.is_empty() && self.assembly.settled.is_empty() {
-            let link = match self.link.take() {
-                Some(link) => Ok(link),
-                None => self.connect().await,
-            };
-            match link {
-                Ok(link) => self.link = self.gather(link).await?,
+            match self.link().await {
+                Ok(Some(link)) => self.link = self.gather(link).await?,
+                Ok(None) => runtime::sleep(STANDBY).await,
                 Err(error) => self.bear_absence(error).await?,
             }
         }
@@ -175,6 +190,36 @@ impl Read {
             }
         }
         Ok(())
+    }
+
+    /// The link to read from, unless this is a standby. One that takes over skips what was acknowledged.
+    async fn link(&mut self) -> Result<Option<Link>> {
+        let mut link = self.link.take();
+        if let Some(member) = self.reader.access.failover() {
+            let (was_standby, name) = (self.is_standby, topic::name(&self.id));
+            let is_standby = member.is_standby(&self.id).await?;
+            if was_standby || is_standby {
+                let acknowledged = member.hold(&self.id, true).await?.1.acknowledged;
+                if let Some(next) = acknowledged.filter(|next| *next > self.place.next) {
+                    self.place = Place::new(TopicPosition::at(next), self.place.end);
+                }
+                self.place.has_ended |= self.place.position().is_at(self.place.end);
+                link = None;
+            }
+            match (was_standby, is_standby) {
+                (false, true) => {
+                    log::warn!("{name}: another consumer is active, and this one stands by")
+                }
+                (true, false) => log::warn!("{name}: this consumer takes over"),
+                _ => {}
+            }
+            self.is_standby = is_standby;
+        }
+        Ok(match link {
+            _ if self.is_standby || self.place.has_ended => None,
+            Some(link) => Some(link),
+            None => Some(self.connect().await?),
+        })
     }
 
     async fn connect(&mut self) -> Result<Link> {
@@ -214,6 +259,9 @@ impl Read {
             TopicEnd::Message { reached: true, .. } => {
                 return Err(Error::not_found("it was deleted while it was read"));
             }
+            TopicEnd::Time(_) if self.is_behind => {
+                return Err(Error::not_found("it was deleted while it was read"));
+            }
             TopicEnd::Time(millis) if now >= millis => self.place.has_ended = true,
             _ => {
                 runtime::sleep(access.spec.discovery_interval.unwrap_or(ABSENCE).min(ABSENCE)).await
@@ -241,6 +289,7 @@ impl Read {
                     None
                 }
             };
+        self.is_behind = arrived.is_some();
         let (mut bytes, mut count, was_at) = (0_usize, 0_usize, self.place.first_needed());
         while let Some(delivery) = arrived {
             let Id { ledger, entry } = delivery.id;
@@ -280,7 +329,9 @@ impl Read {
     }
 
     fn top_up(&self, link: &mut Link) {
-        self.reader.scan.metrics.add(Counter::Fetches, link.top_up(self.window).into());
+        let window =
+            self.window.min(self.reader.access.spec.consumer.queue_size.unwrap_or(usize::MAX));
+        self.reader.scan.metrics.add(Counter::Fetches, link.top_up(window).into());
     }
 
     /// Keeps the wanted messages of an entry. Gives the permits that it took, and its size.

@@ -15,6 +15,7 @@ use crate::access::TopicAccess;
 use crate::columns::map_entries;
 use crate::decoder::{PulsarDecoder, nullable, spread};
 use crate::entry::Message;
+use crate::envelope::Envelope;
 
 /// All columns of a read whose payloads have the columns `decoded`.
 pub(crate) fn schema(decoded: &Schema, metadata: bool) -> Result<SchemaRef> {
@@ -43,6 +44,7 @@ pub(crate) fn schema(decoded: &Schema, metadata: bool) -> Result<SchemaRef> {
 /// The messages that decoded, and their rows.
 struct Decoded<'a> {
     skip_undecodable: bool,
+    skipped: usize,
     partition: i32,
     kept: Vec<&'a Message>,
     /// One row for each message in `kept` that has a value.
@@ -75,15 +77,7 @@ impl<'a> Decoded<'a> {
                 self.kept.extend(messages);
                 self.parts.push(rows);
             }
-            (Err(error), [message]) if self.skip_undecodable => {
-                log::debug!("skipping message {}: {error}", message.label(self.partition))
-            }
-            (Err(error), [message]) => {
-                let id = message.label(self.partition);
-                return Err(Error::corrupt(format!(
-                    "message {id} does not decode: {error}. Set on_error to 'skip' to pass over such messages."
-                )));
-            }
+            (Err(error), [message]) => self.reject(message, &error)?,
             (Err(_), _) => {
                 let (left, right) = messages.split_at(messages.len() / 2);
                 self.add(decoder, left)?;
@@ -91,6 +85,32 @@ impl<'a> Decoded<'a> {
             }
         }
         Ok(())
+    }
+
+    fn reject(&mut self, message: &Message, error: &Error) -> Result<()> {
+        let id = message.label(self.partition);
+        if !self.skip_undecodable {
+            return Err(Error::corrupt(format!(
+                "message {id} does not decode: {error}. Set on_error to 'skip' to pass over such messages."
+            )));
+        }
+        log::debug!("skipping message {id}: {error}");
+        self.skipped += 1;
+        Ok(())
+    }
+
+    /// A message for each change that `messages` report.
+    fn open(&mut self, envelope: Envelope, messages: &[Message]) -> Result<Vec<Message>> {
+        let mut all = Vec::new();
+        for message in messages.iter().filter(|message| !message.metadata.null_value) {
+            match envelope.open(&message.payload) {
+                Ok(changes) => all.extend(
+                    changes.into_iter().map(|(kind, row)| message.change(kind, row.into())),
+                ),
+                Err(error) => self.reject(message, &error)?,
+            }
+        }
+        Ok(all)
     }
 
     fn column(&self, index: usize) -> Result<ArrayRef> {
@@ -113,14 +133,19 @@ pub(crate) fn batch(
 ) -> Result<RecordBatch> {
     let mut decoded = Decoded {
         skip_undecodable: access.spec.skip_undecodable,
+        skipped: 0,
         partition: id.bucket,
         kept: Vec::with_capacity(messages.len()),
         parts: Vec::new(),
     };
-    for run in messages.chunk_by(|a, b| a.schema_version == b.schema_version) {
+    let envelope = access.spec.format.envelope();
+    let changes = envelope.map(|envelope| decoded.open(envelope, messages)).transpose()?;
+    for run in
+        changes.as_deref().unwrap_or(messages).chunk_by(|a, b| a.schema_version == b.schema_version)
+    {
         decoded.add(&*decoder(&run[0]), run)?;
     }
-    scan.metrics.add(Counter::Skipped, messages.len() - decoded.kept.len());
+    scan.metrics.add(Counter::Skipped, decoded.skipped);
     let width = access.decoding.decoder.schema().fields().len();
     scan.assemble(decoded.kept.len(), None, |index| match index.checked_sub(width) {
         None => decoded.column(index),
@@ -132,7 +157,7 @@ pub(crate) fn batch(
 fn added_column(index: usize, id: &SplitId, messages: &[&Message]) -> Result<ArrayRef> {
     let (rows, each) = (messages.len(), messages.iter());
     Ok(match index {
-        0 => RowKind::inserts(rows),
+        0 => RowKind::to_column(&each.map(|message| message.kind).collect::<Vec<_>>()),
         1 => Arc::new(StringArray::from_iter_values(std::iter::repeat_n(&id.table, rows))),
         2 => Arc::new(Int32Array::from_value(id.bucket, rows)),
         3 => Arc::new(StringArray::from_iter_values(each.map(|message| message.label(id.bucket)))),

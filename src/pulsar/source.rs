@@ -7,7 +7,8 @@ use std::time::Duration;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use fluss_core::error::{Error, ErrorKind, Result};
-use fluss_core::source::{Plan, Reader, ScanContext, Source, Split, SplitId};
+use fluss_core::runtime;
+use fluss_core::source::{Plan, Position, Reader, ScanContext, Source, Split, SplitId};
 use futures::future::{BoxFuture, FutureExt};
 use futures::stream::{self, StreamExt, TryStreamExt};
 
@@ -17,9 +18,11 @@ use crate::cursor::{PulsarStart, PulsarStop};
 use crate::decode::Decoding;
 use crate::position::{self, MessageId, TopicEnd, TopicPosition, TopicSplit};
 use crate::reader::PulsarReader;
+use crate::receipts::{self, Receipt};
 use crate::spec::Spec;
 use crate::subscription::{Member, Roll};
 use crate::topic::Topics;
+use crate::transaction::Coordinators;
 use crate::{rows, topic};
 
 /// How many partitions are asked about at once.
@@ -71,18 +74,27 @@ impl PulsarSource {
         };
         let schema = rows::schema(&decoding.decoder.schema(), spec.metadata)?;
         let member = roll.admit(&client, &spec);
-        let access = TopicAccess { spec: Arc::new(spec), client, decoding, member };
+        if spec.transactions {
+            let coordinators = Coordinators::default();
+            client.retry(|| coordinators.any(&client)).await?;
+        }
+        let access =
+            TopicAccess { spec: Arc::new(spec), client, decoding, member, auto_commit: None };
         Ok(Self { access, topics, schema })
     }
 
-    /// The same read for a query, which must leave subscriptions alone.
+    /// The same read for a query, which leaves subscriptions alone unless it is to commit by itself.
     fn ad_hoc(&self) -> Result<Self> {
+        let mut source = self.clone();
+        source.access.auto_commit = self.access.spec.auto_commit_interval;
+        if source.access.auto_commit.is_some() {
+            return Ok(source);
+        }
         if self.access.spec.start == PulsarStart::Subscription {
             return Err(Error::invalid(
-                "a query does not join a subscription, so it cannot start from one. Use a job, or another start.",
+                "a query does not join a subscription, so it cannot start from one. Use a job, another start, or 'auto_commit_interval'.",
             ));
         }
-        let mut source = self.clone();
         source.access.member = None;
         Ok(source)
     }
@@ -141,7 +153,20 @@ impl PulsarSource {
             });
         }
         let from = TopicPosition::at;
-        let position = match (origin, self.access.spec.start) {
+        // What the active consumer has not acknowledged may be for this one to read.
+        let mut start = self.access.spec.start;
+        if let Some(member) = self.access.failover().filter(|_| latest != MessageId::default())
+            && member.is_standby(id).await?
+        {
+            start = PulsarStart::Subscription;
+        }
+        let position = match (origin, start) {
+            (
+                Origin::Checkpoint(TopicPosition::Message { next, .. }),
+                PulsarStart::Subscription,
+            ) if self.access.failover().is_some() && progress.acknowledged > Some(next) => {
+                from(progress.acknowledged.unwrap_or(next))
+            }
             (
                 Origin::Checkpoint(TopicPosition::Message { next, .. }),
                 PulsarStart::Earliest | PulsarStart::Latest | PulsarStart::Timestamp(_),
@@ -185,6 +210,18 @@ impl PulsarSource {
             PulsarStop::Timestamp(millis) => TopicEnd::Time(millis),
         };
         Ok(Split { id: id.clone(), position, end })
+    }
+
+    /// For how long a partition that appears can still get messages of this read. `None` is for ever.
+    fn time_left(&self) -> Option<Duration> {
+        let millis = match self.access.spec.stop {
+            PulsarStop::Never => return None,
+            PulsarStop::Timestamp(stop) => {
+                stop.saturating_sub(chrono::Utc::now().timestamp_millis())
+            }
+            _ => 0,
+        };
+        Some(Duration::from_millis(millis.try_into().unwrap_or(0)))
     }
 
     /// Refuses a message id as a cursor unless the read covers just that message's partition. In
@@ -266,9 +303,18 @@ impl Source for PulsarSource {
         self.check_ids(&live)?;
         let mut wanted = Vec::new();
         let mut ends = Vec::new();
-        for split in saved {
+        for mut split in saved {
             let id = split.id.clone();
             if live.remove(&id) {
+                if let Some(receipt) = Receipt::of(&split) {
+                    if let Some(shared) = self.access.shared() {
+                        match self.access.client.retry(|| receipt.redeem(shared, &id)).await {
+                            Err(error) if self.access.is_absence(&id, &error).await? => {}
+                            outcome => outcome.map_err(|e| e.context(topic::name(&id)))?,
+                        }
+                    }
+                    split.position = Position::encode(&TopicPosition::Count(receipt.count))?;
+                }
                 let TopicSplit { position, end, .. } = split.decode()?;
                 wanted.push((id, Origin::Checkpoint(position)));
                 ends.push(end);
@@ -284,7 +330,9 @@ impl Source for PulsarSource {
                 )));
             }
         }
-        if self.is_unbounded() || ends.contains(&TopicEnd::Never) {
+        if self.is_unbounded()
+            || ends.iter().any(|end| matches!(end, TopicEnd::Never | TopicEnd::Time(_)))
+        {
             wanted.extend(live.into_iter().map(|id| (id, Origin::Appeared)));
         }
         let mut splits = self.splits(wanted).await?;
@@ -301,6 +349,10 @@ impl Source for PulsarSource {
 
     fn is_unbounded(&self) -> bool {
         self.access.spec.stop == PulsarStop::Never
+    }
+
+    fn has_changes(&self) -> bool {
+        self.access.spec.format.envelope().is_some()
     }
 
     fn waits(&self, split: &Split) -> bool {
@@ -335,7 +387,17 @@ impl Source for PulsarSource {
     }
 
     fn discovery_interval(&self) -> Option<Duration> {
-        self.access.spec.discovery_interval.filter(|_| self.is_unbounded())
+        self.access
+            .spec
+            .discovery_interval
+            .filter(|_| self.time_left().is_none_or(|left| !left.is_zero()))
+    }
+
+    async fn stop_passed(&self) {
+        match self.time_left() {
+            Some(left) => runtime::sleep(left).await,
+            None => std::future::pending().await,
+        }
     }
 
     async fn discover(&self, known: &[SplitId]) -> Result<Vec<Split>> {
@@ -363,12 +425,28 @@ impl Source for PulsarSource {
         Ok(Arc::new(PulsarReader::new(self.access.clone(), scan, plan.splits.len())))
     }
 
+    async fn prepare(&self, splits: &mut [Split]) -> Result<()> {
+        let Some(member) = self.access.shared() else { return Ok(()) };
+        receipts::issue(member, &self.access.spec, splits).await.map_err(|e| e.context(self.name()))
+    }
+
     async fn commit(&self, splits: &[Split]) -> Result<()> {
         let Some(member) = &self.access.member else { return Ok(()) };
+        if receipts::commit(member, splits).await? {
+            return Ok(());
+        }
         let mut work = Vec::new();
         for split in splits {
             let commit = async move {
-                match member.commit(split).await.map_err(|e| e.context(topic::name(&split.id))) {
+                let position = match Receipt::of(split) {
+                    Some(receipt) => TopicPosition::Count(receipt.count),
+                    None => split.position.decode()?,
+                };
+                match member
+                    .commit(&split.id, position)
+                    .await
+                    .map_err(|e| e.context(topic::name(&split.id)))
+                {
                     // A restart relies on the checkpoint and not on the acknowledgement, and the
                     // next commit acknowledges these messages too.
                     Err(error) if error.kind() == ErrorKind::Unavailable => {

@@ -5,19 +5,23 @@ use std::time::Duration;
 
 use arrow::datatypes::Fields;
 use fluss_core::error::{Error, Result, did_you_mean};
-use fluss_core::options::{Secret, either, parse_bool, parse_duration};
+use fluss_core::options::{
+    Secret, either, parse_bool, parse_count, parse_duration, parse_positive,
+};
 
 use crate::client::{Settings, parse_url};
-use crate::columns;
+use crate::consumer::ConsumerOptions;
 use crate::credentials::Credentials;
 use crate::cursor::{PulsarStart, PulsarStop};
 use crate::decoder::PulsarDecoder;
+use crate::envelope::Envelope;
 use crate::keys::KeyRanges;
 use crate::oauth2::Key;
 use crate::topic::Topics;
+use crate::{auth_plugins, columns, java_options};
 
 /// The names of the options that [`Spec::set`] takes.
-pub(crate) const OPTIONS: [&str; 27] = [
+pub(crate) const OPTIONS: [&str; 36] = [
     "service_url",
     "topic",
     "pattern",
@@ -45,6 +49,15 @@ pub(crate) const OPTIONS: [&str; 27] = [
     "oauth2_key_file",
     "oauth2_audience",
     "oauth2_scope",
+    "field_delimiter",
+    "transactions",
+    "transaction_timeout",
+    "auto_commit_interval",
+    "consumer_name",
+    "consumer_properties",
+    "priority",
+    "receiver_queue_size",
+    "replicate_subscription",
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -54,6 +67,25 @@ pub(crate) enum Format {
     Avro,
     Text,
     Bytes,
+    Csv,
+    /// Fields between delimiters, without quotes.
+    Delimited,
+    Canal,
+    Debezium,
+}
+
+impl Format {
+    pub(crate) fn envelope(self) -> Option<Envelope> {
+        match self {
+            Self::Canal => Some(Envelope::Canal),
+            Self::Debezium => Some(Envelope::Debezium),
+            _ => None,
+        }
+    }
+
+    fn needs_columns(self) -> bool {
+        matches!(self, Self::Csv | Self::Delimited | Self::Canal | Self::Debezium)
+    }
 }
 
 /// A subscription's type, numbered as in the protocol.
@@ -76,6 +108,9 @@ pub struct Spec {
     pub stop: PulsarStop,
     pub metadata: bool,
     pub(crate) format: Format,
+    pub(crate) field_delimiter: Option<String>,
+    /// Whether Avro by declared columns has rows that can be NULL.
+    pub(crate) avro_row_nullable: bool,
     pub(crate) skip_undecodable: bool,
     pub(crate) key_ranges: Option<KeyRanges>,
     /// If it is not given, compacted messages are read where the log no longer has all.
@@ -85,6 +120,14 @@ pub struct Spec {
     pub(crate) sharing: Sharing,
     /// Whether [`PulsarStart::Subscription`] makes a missing subscription at the topic's end.
     pub(crate) reset_to_latest: bool,
+    /// Whether a read from the end to the end runs, as it does in SeaTunnel.
+    pub(crate) may_be_empty: bool,
+    pub(crate) transactions: bool,
+    pub(crate) transaction_timeout: Duration,
+    pub(crate) auto_commit_interval: Option<Duration>,
+    pub(crate) consumer: ConsumerOptions,
+    /// The Java client's class of authentication, and its parameters, until both have been given.
+    pub(crate) auth_plugin: [Option<Secret<String>>; 2],
     pub(crate) client: Settings,
     pub(crate) retry_timeout: Duration,
     pub(crate) discovery_interval: Option<Duration>,
@@ -101,6 +144,8 @@ impl Default for Spec {
             stop: PulsarStop::Latest,
             metadata: false,
             format: Format::Auto,
+            field_delimiter: None,
+            avro_row_nullable: false,
             skip_undecodable: false,
             key_ranges: None,
             read_compacted: None,
@@ -108,6 +153,12 @@ impl Default for Spec {
             subscription: None,
             sharing: Sharing::Exclusive,
             reset_to_latest: false,
+            may_be_empty: false,
+            transactions: false,
+            transaction_timeout: Duration::from_secs(60),
+            auto_commit_interval: None,
+            consumer: ConsumerOptions::default(),
+            auth_plugin: [None, None],
             client: Settings {
                 addresses: Vec::new(),
                 tls: false,
@@ -133,7 +184,7 @@ pub(crate) fn choose<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T> {
 impl Spec {
     /// Sets an option by the name that SQL gives it.
     pub fn set(&mut self, option: &str, value: &str) -> Result<()> {
-        if !OPTIONS.contains(&option) {
+        if !OPTIONS.contains(&option) && !option.starts_with(java_options::PREFIX) {
             return Err(Error::invalid(format!(
                 "unknown option '{option}'.{}",
                 did_you_mean(option, OPTIONS)
@@ -143,8 +194,16 @@ impl Spec {
     }
 
     pub(crate) fn apply(&mut self, option: &str, value: &str) -> Result<()> {
-        if value.trim().is_empty() {
+        // A tab or a space can be a delimiter.
+        if value.is_empty() || (value.trim().is_empty() && option != "field_delimiter") {
             return Err(Error::invalid("it must not be blank"));
+        }
+        if let Some(name) = option.strip_prefix(java_options::PREFIX) {
+            if let Some(key) = name.strip_prefix("consumer.properties.") {
+                self.consumer.add_property(key, value);
+                return Ok(());
+            }
+            return java_options::ours(name)?.map_or(Ok(()), |ours| self.apply(ours, value));
         }
         let (text, credentials) = (Some(value.to_owned()), &mut self.client.credentials);
         match option {
@@ -152,9 +211,9 @@ impl Spec {
             "topic" => self.topics.extend(value.split([',', ';']).map(str::to_owned)),
             "pattern" => self.pattern = text,
             "format" => {
-                use Format::{Auto, Avro, Bytes, Json, Text};
+                use Format::{Auto, Avro, Bytes, Canal, Csv, Debezium, Delimited, Json, Text};
                 self.format = choose(
-                    value,
+                    &value.replace('-', "_"),
                     &[
                         ("auto", Auto),
                         ("json", Json),
@@ -162,6 +221,10 @@ impl Spec {
                         ("string", Text),
                         ("bytes", Bytes),
                         ("raw", Bytes),
+                        ("csv", Csv),
+                        ("text", Delimited),
+                        ("canal_json", Canal),
+                        ("debezium_json", Debezium),
                     ],
                 )?;
             }
@@ -205,6 +268,35 @@ impl Spec {
                 self.discovery_interval = None
             }
             "discovery_interval" => self.discovery_interval = Some(parse_duration(value)?),
+            "field_delimiter" => self.field_delimiter = Some(value.replace("\\t", "\t")),
+            "transactions" => self.transactions = parse_bool(value)?,
+            "transaction_timeout" => self.transaction_timeout = parse_duration(value)?,
+            "auto_commit_interval" => self.auto_commit_interval = Some(parse_duration(value)?),
+            java_options::AUTO_COMMIT => {
+                let interval = self.auto_commit_interval.unwrap_or(Duration::from_secs(5));
+                self.auto_commit_interval = parse_bool(value)?.then_some(interval);
+            }
+            "consumer_name" => self.consumer.name = text,
+            "consumer_properties" => self.consumer.add_properties(value)?,
+            "priority" => {
+                self.consumer.priority = Some(parse_count(value)?.try_into().unwrap_or(i32::MAX))
+            }
+            "receiver_queue_size" => self.consumer.queue_size = Some(parse_positive(value)?),
+            "replicate_subscription" => self.consumer.is_replicated = Some(parse_bool(value)?),
+            java_options::AUTH_CLASS | java_options::AUTH_PARAMS => {
+                self.auth_plugin[usize::from(option == java_options::AUTH_PARAMS)] =
+                    text.map(Secret);
+                if let [Some(class), Some(parameters)] = self.auth_plugin.clone() {
+                    self.auth_plugin = [None, None];
+                    for (option, value) in auth_plugins::options(
+                        class.0.trim(),
+                        &parameters.0,
+                        &mut self.client.credentials,
+                    )? {
+                        self.apply(option, &value)?;
+                    }
+                }
+            }
             _ => return Err(Error::invalid("it is not an option of a read")),
         }
         Ok(())
@@ -225,12 +317,31 @@ impl Spec {
         let faults = [
             (client.addresses.is_empty(), "option 'service_url' is missing"),
             (
-                self.start == PulsarStart::Latest && self.stop == PulsarStop::Latest,
+                self.start == PulsarStart::Latest
+                    && self.stop == PulsarStop::Latest
+                    && !self.may_be_empty,
                 "a read from 'latest' to 'latest' is always empty. Stop at 'never' to follow the topic.",
             ),
             (
-                self.columns.is_some() && !matches!(self.format, Format::Auto | Format::Json),
-                "only the format 'json' takes declared columns",
+                self.columns.is_some() && matches!(self.format, Format::Text | Format::Bytes),
+                "the formats 'string' and 'bytes' take no declared columns",
+            ),
+            (
+                self.columns.is_none() && self.format.needs_columns(),
+                "the format needs the columns, as 'schema'",
+            ),
+            (
+                self.field_delimiter.is_some()
+                    && !matches!(self.format, Format::Csv | Format::Delimited),
+                "'field_delimiter' is for the formats 'csv' and 'text'",
+            ),
+            (
+                self.auth_plugin.iter().any(Option::is_some),
+                "authentication needs both its class and its parameters",
+            ),
+            (
+                self.transactions && !self.is_shared(),
+                "'transactions' are for 'shared' and 'key_shared' subscriptions: the others are exactly once without",
             ),
             (
                 self.decoder.is_some() && (self.columns.is_some() || self.format != Format::Auto),
@@ -238,7 +349,9 @@ impl Spec {
             ),
             (
                 self.subscription.is_none()
-                    && (self.is_shared() || self.start == PulsarStart::Subscription),
+                    && (self.is_shared()
+                        || self.start == PulsarStart::Subscription
+                        || self.auto_commit_interval.is_some()),
                 "the subscription's name is missing",
             ),
             (

@@ -9,10 +9,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use fluss_core::error::{Error, Result};
-use fluss_core::source::{Split, SplitId};
+use fluss_core::source::SplitId;
 use parking_lot::Mutex;
 
-use crate::channel::Inbox;
+use crate::channel::{Inbox, Role};
 use crate::client::{Client, Consumer, Progress};
 use crate::cursor::PulsarStart;
 use crate::keys::KeyRanges;
@@ -21,9 +21,10 @@ use crate::position::{MessageId, TopicPosition};
 use crate::spec::{Sharing, Spec};
 use crate::tee::{Chunks, tee};
 use crate::topic;
+use crate::transaction::Coordinators;
 
 /// How many entries one command acknowledges.
-const ACK_ENTRIES: usize = 10_000;
+pub(crate) const ACK_ENTRIES: usize = 10_000;
 
 /// Where the reads that come of one declaration find their subscription.
 #[derive(Debug, Default)]
@@ -43,6 +44,7 @@ struct Subscription {
     /// The members that have been planned. The others, such as finished ones, are not waited for.
     members: Mutex<BTreeSet<usize>>,
     splits: Mutex<HashMap<SplitId, State>>,
+    coordinators: Coordinators,
 }
 
 #[derive(Default)]
@@ -67,6 +69,13 @@ impl fmt::Debug for Subscription {
     }
 }
 
+/// A priority by which the consumer that began first stays active. Among equals, a broker would
+/// spread a topic's partitions.
+fn seniority() -> i32 {
+    const YEAR_2020: i64 = 1_577_836_800;
+    (chrono::Utc::now().timestamp() - YEAR_2020).clamp(0, i32::MAX.into()) as i32
+}
+
 impl Roll {
     /// A new member. `None` if the read has no named subscription.
     pub(crate) fn admit(&self, client: &Arc<Client>, spec: &Spec) -> Option<Member> {
@@ -80,12 +89,24 @@ impl Roll {
             durable: true,
             from_earliest: !from_latest,
             key_shared: ranges.map(KeyRanges::for_broker),
-            ..Default::default()
+            priority: spec.consumer.priority.unwrap_or(if spec.sharing == Sharing::Failover {
+                seniority()
+            } else {
+                0
+            }),
+            replicated: spec.consumer.is_replicated,
+            ..spec.consumer.wish()
         };
         let mut known = self.0.lock();
         let subscription = known.upgrade().unwrap_or_else(|| {
-            let (members, splits) = Default::default();
-            Arc::new(Subscription { client: Arc::clone(client), wish, members, splits })
+            let (members, splits, coordinators) = Default::default();
+            Arc::new(Subscription {
+                client: Arc::clone(client),
+                wish,
+                members,
+                splits,
+                coordinators,
+            })
         });
         *known = Arc::downgrade(&subscription);
         Some(Member { subscription, number: NUMBERS.fetch_add(1, Ordering::Relaxed) })
@@ -99,6 +120,18 @@ impl Member {
 
     fn members(&self) -> Vec<usize> {
         self.subscription.members.lock().iter().copied().collect()
+    }
+
+    pub(crate) fn is_alone(&self) -> bool {
+        self.members() == [self.number]
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.subscription.wish.subscription
+    }
+
+    pub(crate) fn service(&self) -> (&Client, &Coordinators) {
+        (&self.subscription.client, &self.subscription.coordinators)
     }
 
     /// From now on, nothing is acknowledged that this member has not committed.
@@ -125,13 +158,30 @@ impl Member {
     ) -> Result<(Arc<Consumer>, Progress)> {
         let holder = self.with(id, |state| Arc::clone(&state.holder));
         let mut holder = holder.lock().await;
-        if let Some(consumer) = holder.take()
+        if let Some(consumer) = holder.take().filter(|holder| !holder.is_closed())
             && let Ok(progress) = consumer.progress().await
         {
             return Ok((Arc::clone(holder.insert(consumer)), progress));
         }
         let consumer = holder.insert(Arc::new(self.join(id, appeared).await?.0));
         Ok((Arc::clone(consumer), consumer.progress().await?))
+    }
+
+    /// Whether another consumer of a failover subscription is the one that reads.
+    pub(crate) async fn is_standby(&self, id: &SplitId) -> Result<bool> {
+        let holder = self.with(id, |state| Arc::clone(&state.holder));
+        let attached = holder.lock().await.clone().filter(|holder| !holder.is_closed());
+        let holder = match attached {
+            Some(holder) => holder,
+            None => self.hold(id, true).await?.0,
+        };
+        match holder.role().await {
+            Role::Active => Ok(false),
+            Role::Standby => Ok(true),
+            Role::Unknown | Role::Closed => {
+                Err(Error::unavailable("the broker has not said which consumer is active"))
+            }
+        }
     }
 
     /// Makes a shared read count on from beyond a checkpoint's `count`.
@@ -179,25 +229,30 @@ impl Member {
         })
     }
 
-    /// Acknowledges what lies before the split's position, as far as the other members have come.
-    pub(crate) async fn commit(&self, split: &Split) -> Result<()> {
-        let (position, members) = (split.position.decode()?, self.members());
-        let all = self.with(&split.id, |state| {
+    /// Acknowledges what lies before `position`, as far as the other members have come.
+    pub(crate) async fn commit(&self, id: &SplitId, position: TopicPosition) -> Result<()> {
+        let members = self.members();
+        let all = self.with(id, |state| {
             state.committed.insert(self.number, position);
             let others = members.iter().map(|member| state.committed.get(member).copied());
             others.chain([Some(position)]).collect::<Option<Vec<_>>>().unwrap_or_default()
         });
         if let Some(needed) = all.iter().filter_map(TopicPosition::first_needed).min() {
-            return self.commit_up_to(&split.id, needed).await;
+            return self.commit_up_to(id, needed).await;
         }
         let count = all.iter().map(TopicPosition::count).min();
-        self.commit_each(&split.id, count.unwrap_or(0)).await
+        self.commit_each(id, count.unwrap_or(0)).await
     }
 
     async fn commit_up_to(&self, id: &SplitId, next: MessageId) -> Result<()> {
         // A batch is acknowledged once all of it has been read.
         let whole = MessageId { index: 0, ..next };
         if whole.entry > 0 && self.with(id, |state| state.acknowledged < whole) {
+            if self.subscription.wish.kind == Sharing::Failover as i32
+                && self.is_standby(id).await?
+            {
+                return Ok(());
+            }
             let (holder, progress) = self.hold(id, true).await?;
             // A broker refuses to move a subscription back, as to a message that only compaction kept.
             if progress.acknowledged.is_none_or(|place| place < whole) {
@@ -209,18 +264,32 @@ impl Member {
         Ok(())
     }
 
-    async fn commit_each(&self, id: &SplitId, count: i64) -> Result<()> {
-        loop {
-            let (reader, due) = self.with(id, |state| {
-                let due = state.unacknowledged.iter().take_while(|(number, _)| *number <= count);
-                (state.reader.upgrade(), due.take(ACK_ENTRIES).copied().collect::<Vec<_>>())
-            });
-            let Some(&(last, _)) = due.last() else { return Ok(()) };
-            let reader =
-                reader.ok_or_else(|| Error::unavailable("its consumer is not connected"))?;
-            let entries: Vec<Id> = due.into_iter().map(|(_, entry)| entry).collect();
-            reader.acknowledge(entries, false).await?;
-            self.with(id, |state| state.unacknowledged.retain(|(number, _)| *number > last));
+    /// The entries that a shared read has yielded up to `count`, and that are not acknowledged.
+    pub(crate) fn due(&self, id: &SplitId, count: i64) -> Vec<Id> {
+        self.with(id, |state| {
+            let due = state.unacknowledged.iter().take_while(|(number, _)| *number <= count);
+            due.map(|(_, entry)| *entry).collect()
+        })
+    }
+
+    /// Notes that the entries up to `count` are acknowledged.
+    pub(crate) fn settle(&self, id: &SplitId, count: i64) {
+        self.with(id, |state| state.unacknowledged.retain(|(number, _)| *number > count));
+    }
+
+    /// The consumer of a shared read. It reconnects only when it is read, so another may stand in.
+    pub(crate) async fn acknowledger(&self, id: &SplitId) -> Result<Arc<Consumer>> {
+        match self.with(id, |state| state.reader.upgrade()).filter(|reader| !reader.is_closed()) {
+            Some(reader) => Ok(reader),
+            None => Ok(Arc::new(self.join(id, true).await?.0)),
         }
+    }
+
+    async fn commit_each(&self, id: &SplitId, count: i64) -> Result<()> {
+        for entries in self.due(id, count).chunks(ACK_ENTRIES) {
+            self.acknowledger(id).await?.acknowledge(entries.to_vec(), false).await?;
+        }
+        self.settle(id, count);
+        Ok(())
     }
 }

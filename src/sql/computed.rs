@@ -28,13 +28,8 @@ pub(crate) fn stored_schema(columns: &[Column]) -> Schema {
 }
 
 /// Checks the expressions against the stored columns, and fills in their types.
-pub(crate) fn settle(
-    declared: &mut Declared,
-    columns: &[Column],
-    state: &SessionState,
-) -> Result<()> {
-    let stored = stored_schema(columns);
-    let (all, schema) = (declared.columns(&stored, state)?, DFSchema::try_from(stored.clone())?);
+pub(crate) fn settle(declared: &mut Declared, stored: &Schema, state: &SessionState) -> Result<()> {
+    let (all, schema) = (declared.columns(stored, state)?, DFSchema::try_from(stored.clone())?);
     let type_of = |expr: &Expr| -> Result<String> {
         let field = expr.to_field(&schema)?.1.as_ref().clone().with_nullable(true);
         // Flink's times of windows and watermarks have milliseconds.
@@ -66,7 +61,7 @@ pub(crate) fn settle(
         }
         strategy.column.clone_from(name);
     }
-    let data_type = declared.watermark(&stored, state)?.as_ref().map(type_of).transpose()?;
+    let data_type = declared.watermark(stored, state)?.as_ref().map(type_of).transpose()?;
     declared
         .watermark
         .iter_mut()

@@ -108,7 +108,13 @@ impl Engine {
         let failed = |error: Error| error.context(format_args!("cannot create {}", create.name));
         // A model's expressions may use functions that only Flink has.
         if create.spec.declared != Default::default() {
-            computed::settle(&mut spec.declared, &spec.columns, state).map_err(failed)?;
+            if spec.has_metadata {
+                return Err(failed(Error::unsupported(
+                    "Fluss does not support METADATA on a column: leave it out",
+                )));
+            }
+            let stored = computed::stored_schema(&spec.columns);
+            computed::settle(&mut spec.declared, &stored, state).map_err(failed)?;
         }
         let definition = spec.into_definition().map_err(failed)?;
         let name = TableName::new(

@@ -9,7 +9,7 @@ use datafusion::execution::context::{SessionConfig, SessionContext};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use fluss_client::FlussConnection;
 use fluss_client::meta::TableInfo;
-use fluss_core::error::Result;
+use fluss_core::error::{Error, Result};
 use fluss_functions::Dialect;
 use fluss_live::{Insert, Settings};
 use futures::future::BoxFuture;
@@ -97,6 +97,11 @@ impl FlussSessionBuilder {
     /// Makes the session, without connecting.
     pub fn build(self) -> Result<FlussSession> {
         let Self { connection, config, runtime, access, dialect } = self;
+        if dialect == Some(Dialect::SeaTunnel) {
+            return Err(Error::invalid(
+                "SeaTunnel's dialect is for its job files, and for no other SQL",
+            ));
+        }
         let engine = Engine::new(connection, config, runtime.unwrap_or_default(), access, dialect)?;
         Ok(FlussSession { engine: Arc::new(engine), shapes: Arc::default() })
     }

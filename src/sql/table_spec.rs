@@ -41,6 +41,8 @@ pub(crate) struct TableSpec {
     pub(crate) options: BTreeMap<String, String>,
     pub(crate) comment: Option<String>,
     pub(crate) declared: Declared,
+    /// Whether some computed columns were declared as `METADATA`.
+    pub(crate) has_metadata: bool,
 }
 
 /// The index of the column called `name`. A name in another case counts if only one column has it.
@@ -119,6 +121,7 @@ impl TableSpec {
         let (primary_key, partition_keys) =
             (table.primary_key.clone(), table.partition_keys.clone());
         Self {
+            has_metadata: false,
             columns,
             primary_key,
             partition_keys,
@@ -139,6 +142,7 @@ impl TableSpec {
                 Feature::Watermarks => model.declared.watermark = None,
             }
         }
+        self.has_metadata |= model.has_metadata && !model.declared.computed.is_empty();
         let before = model.columns.len() + model.declared.computed.len();
         let own = std::mem::replace(&mut self.declared.computed, model.declared.computed);
         self.declared
@@ -159,8 +163,9 @@ impl TableSpec {
 
     /// Reads the options as Fluss's Flink catalog does.
     pub(crate) fn into_definition(self) -> Result<TableDefinition> {
-        let Self { mut columns, primary_key, partition_keys, mut options, comment, declared } =
-            self;
+        let Self {
+            mut columns, primary_key, partition_keys, mut options, comment, declared, ..
+        } = self;
         options.extend(declared.properties());
         options.extend(
             (!declared.computed.is_empty()).then(|| (ALWAYS_SHOWN.to_owned(), "true".to_owned())),

@@ -9,6 +9,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::TableType;
 use fluss_core::error::{Error, ErrorKind, Result};
 use fluss_core::source::Declaration;
+use fluss_live::tables::Declared;
 use fluss_live::tables::{Generator, Outlet};
 use fluss_provider::{connectors, table_over};
 
@@ -18,11 +19,12 @@ use crate::table_spec::TableSpec;
 use crate::{FLINK_CATALOG, FLINK_DATABASE, FLUSS, computed};
 
 /// The options of Flink's connectors, and ours of the same meaning.
-const RENAMED: [(&str, &str); 8] = [
+const RENAMED: [(&str, &str); 9] = [
     ("service-url", "service_url"),
     ("topics", "topic"),
     ("topic-pattern", "pattern"),
     ("value.format", "format"),
+    ("csv.field-delimiter", "field_delimiter"),
     ("source.start.message-id", "start"),
     ("source.stop.at-message-id", "stop"),
     ("source.subscription-name", "subscription"),
@@ -160,8 +162,8 @@ impl Engine {
                 options: spec.options,
             }));
         }
-        computed::settle(&mut spec.declared, &spec.columns, state)?;
         if connector == GENERATOR {
+            computed::settle(&mut spec.declared, &stored, state)?;
             let generator = Generator::new(name, Arc::new(stored.clone()), spec.options)?;
             return spec.declared.view(table_over(Arc::new(generator)), &stored, state);
         }
@@ -176,6 +178,18 @@ impl Engine {
         declaration.columns = Some(stored.fields().clone());
         declaration.unbounded = self.settings.lock().is_streaming
             && declaration.options.iter().all(|(key, _)| key != "stop");
-        spec.declared.view(table_over(source.declare(declaration)?().await?), &stored, state)
+        if spec.has_metadata {
+            declaration.options.push(("metadata".to_owned(), "true".to_owned()));
+        }
+        let source = source.declare(declaration)?().await?;
+        if source.has_changes() {
+            return Err(Error::unsupported(format!(
+                "its messages are changes, and a query cannot tell which rows they change. Apply them to a \
+                 primary-key table with a job file, or read them with their __row_kind from {connector}_scan."
+            )));
+        }
+        let stored = Declared::with_hidden(&stored, &source.schema());
+        computed::settle(&mut spec.declared, &stored, state)?;
+        spec.declared.view(table_over(source), &stored, state)
     }
 }

@@ -1,12 +1,18 @@
 //! `fluss-sql job`, run as a process and killed.
 
 mod bad_rows;
+mod buckets;
 mod expiry;
+mod files;
 mod flink;
 mod lake;
 mod materialized;
 mod merging;
+mod plugins;
+mod routes;
 mod scripts;
+mod seatunnel;
+mod topics;
 
 use std::fs::{self, File};
 use std::io::{Read, Write};

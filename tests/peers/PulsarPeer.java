@@ -98,6 +98,11 @@ public class PulsarPeer {
                 Map<String, Long> backlogs = new TreeMap<>();
                 admin.topics().getStats(topic, true).getSubscriptions().forEach((name, s) -> backlogs.put(name, s.getMsgBacklog()));
                 return backlogs;
+            case "consumers": // Each consumer of a topic's subscriptions, with its properties.
+                Map<String, Object> consumers = new TreeMap<>();
+                admin.topics().getStats(topic).getSubscriptions().values()
+                        .forEach(s -> s.getConsumers().forEach(c -> consumers.put(c.getConsumerName(), c.getMetadata())));
+                return consumers;
             default: throw new IllegalArgumentException("unknown op");
         }
     }
@@ -163,6 +168,7 @@ public class PulsarPeer {
     /** A string is sent as it is. Avro's values are in its JSON encoding, and Protobuf's in its text format. */
     static Object payload(String type, JsonNode request, JsonNode value) throws Exception {
         String text = value.isTextual() ? value.asText() : value.toString();
+        if (request.has("unregistered")) return avro(avro(request.get("unregistered").toString()), value);
         return switch (type) {
             case "INT64" -> value.asLong();
             case "INSTANT" -> Instant.parse(text);

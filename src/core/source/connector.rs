@@ -27,6 +27,19 @@ pub trait Connector: Debug + Send + Sync {
     /// `options` come from the source's block in the job file, in their order. If they give no
     /// stop, a `streaming` job never ends.
     fn declare_in_job(&self, options: &[(String, String)], streaming: bool) -> Result<JobInput>;
+
+    /// Where SeaTunnel reads the same block in another way.
+    fn departures(&self, _options: &[(String, String)]) -> Vec<Departure> {
+        Vec::new()
+    }
+}
+
+/// An option that has to be set, or with no `value` left out, to get SeaTunnel's meaning.
+pub struct Departure {
+    pub key: &'static str,
+    pub value: Option<String>,
+    /// How the rows could differ otherwise, in a sentence. Without one they are the same, or refused.
+    pub difference: Option<&'static str>,
 }
 
 /// A read as a scan function or `CREATE EXTERNAL TABLE` describes it.

@@ -14,6 +14,10 @@ use super::context::ScanContext;
 use super::split::{Position, Split, SplitId};
 use crate::error::Result;
 
+/// The error code by which [`Source::prepare`] says that another reader has taken some of the rows.
+/// A run that goes on from the last checkpoint is not given them.
+pub const OVERTAKEN: i32 = i32::MIN + 1;
+
 /// A system that keeps ordered, replayable splits of rows.
 #[async_trait]
 pub trait Source: Any + Debug + Send + Sync {
@@ -40,6 +44,11 @@ pub trait Source: Any + Debug + Send + Sync {
 
     /// Whether a read never ends.
     fn is_unbounded(&self) -> bool;
+
+    /// Whether rows can be of another kind than `+I`.
+    fn has_changes(&self) -> bool {
+        false
+    }
 
     /// Whether reading `split` may have to wait for rows that are not written yet.
     fn waits(&self, split: &Split) -> bool;
@@ -80,6 +89,11 @@ pub trait Source: Any + Debug + Send + Sync {
 
     /// Makes the reader that all partitions of one scan share.
     fn open(&self, plan: &Plan, scan: Arc<ScanContext>) -> Result<Arc<dyn Reader>>;
+
+    /// Adds to `splits`, which are about to be saved, what a restart needs to finish their commit.
+    async fn prepare(&self, _splits: &mut [Split]) -> Result<()> {
+        Ok(())
+    }
 
     /// Tells the source that everything before the positions of `splits` is durably processed.
     async fn commit(&self, _splits: &[Split]) -> Result<()> {

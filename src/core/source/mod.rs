@@ -19,12 +19,12 @@ mod row_kind;
 mod split;
 
 pub use self::budget::{Budget, Permit};
-pub use self::connector::{Connector, Declaration, JobInput, Opener};
+pub use self::connector::{Connector, Declaration, Departure, JobInput, Opener};
 pub use self::context::{
     Bounds, Columns, Counter, Keep, Memory, Metrics, Predicate, Reservation, ScanContext,
     Unlimited, batch_bytes,
 };
-pub use self::contract::{Chunk, Plan, Reader, RowCount, Source};
+pub use self::contract::{Chunk, OVERTAKEN, Plan, Reader, RowCount, Source};
 pub use self::discovery::{Discovery, discover};
 pub use self::feed::{DRAINED_AND_DROPPED, Event, Feed};
 pub use self::row_kind::{ROW_KIND_COLUMN, RowKind};

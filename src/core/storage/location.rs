@@ -6,7 +6,7 @@ use super::access::{Access, Problem, explain};
 use super::service::Service;
 use crate::error::{Error, Result};
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub(super) struct Object {
     pub(super) service: Service,
     pub(super) scheme: String,

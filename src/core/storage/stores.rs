@@ -40,6 +40,26 @@ impl ObjectClient {
         self.store.get_range(&self.key, range).await
     }
 
+    pub(super) async fn get(self) -> object_store::Result<Bytes> {
+        self.store.get(&self.key).await?.bytes().await
+    }
+
+    pub(super) async fn put(self, bytes: Bytes) -> object_store::Result<()> {
+        self.store.put(&self.key, bytes.into()).await.map(drop)
+    }
+
+    pub(super) async fn create(self, bytes: Bytes) -> object_store::Result<bool> {
+        let mode = object_store::PutMode::Create;
+        match self.store.put_opts(&self.key, bytes.into(), mode.into()).await {
+            Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+            outcome => outcome.map(|_| true),
+        }
+    }
+
+    pub(super) async fn delete(self) -> object_store::Result<()> {
+        self.store.delete(&self.key).await
+    }
+
     pub(super) async fn list(self) -> object_store::Result<Vec<String>> {
         let listed = self.store.list_with_delimiter(Some(&self.key)).await?.objects;
         Ok(listed.iter().filter_map(|file| Some(file.location.filename()?.to_owned())).collect())

@@ -1,5 +1,6 @@
 //! SQL's column types, and the one parser that reads them from DDL and from options.
 
+mod declaration;
 mod lexer;
 mod parser;
 mod render;
@@ -8,6 +9,7 @@ mod sql_type;
 mod tests;
 mod tokens;
 
+pub use self::declaration::declaration;
 pub use self::parser::TypeParser;
 pub use self::render::{quote_name, quote_text, render};
 pub use self::sql_type::{MAX_TIME_PRECISION, RowField, SqlType, TypeKind};

@@ -34,6 +34,16 @@ struct Shared {
 }
 
 impl FlussSource {
+    /// The tables that `tables` means at present, whatever their columns, other than `known`.
+    pub async fn names(
+        connection: &FlussConnection,
+        tables: &Tables,
+        known: &HashSet<TableName>,
+    ) -> Result<Vec<TableName>> {
+        let found = find(connection.client(), tables, known).await?;
+        Ok(found.iter().map(|table| table.name.clone()).collect())
+    }
+
     /// Looks up the tables of `spec`.
     pub async fn load(connection: &FlussConnection, mut spec: ReadSpec) -> Result<Self> {
         spec.check()?;

@@ -2,11 +2,11 @@
 
 use arrow::datatypes::{DataType, i256};
 
-pub(super) const MOST_DIGITS: i32 = 38;
+pub(crate) const MOST_DIGITS: i32 = 38;
 
 /// What happens to the digits that are dropped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Rounding {
+pub(crate) enum Rounding {
     /// To the nearest, and a half away from zero.
     Nearest,
     ToZero,
@@ -14,14 +14,14 @@ pub(super) enum Rounding {
     Up,
 }
 
-pub(super) fn power_of_ten(exponent: i32) -> Option<i256> {
+pub(crate) fn power_of_ten(exponent: i32) -> Option<i256> {
     let exponent = u32::try_from(exponent).ok()?;
     let narrow = 10_i128.checked_pow(exponent).map(i256::from_i128);
     narrow.or_else(|| i256::from_i128(10).checked_pow(exponent))
 }
 
 /// `None` if `divisor` is zero.
-pub(super) fn divide(dividend: i256, divisor: i256, rounding: Rounding) -> Option<i256> {
+pub(crate) fn divide(dividend: i256, divisor: i256, rounding: Rounding) -> Option<i256> {
     // Long division of 256 bits is slow, and seldom needed.
     let quotient = match dividend.to_i128().zip(divisor.to_i128()) {
         Some((dividend, divisor)) => i256::from_i128(dividend.checked_div(divisor)?),
@@ -42,18 +42,18 @@ pub(super) fn divide(dividend: i256, divisor: i256, rounding: Rounding) -> Optio
 
 /// The number `digits / 10^scale`.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Exact {
-    pub(super) digits: i256,
-    pub(super) scale: i32,
+pub(crate) struct Exact {
+    pub(crate) digits: i256,
+    pub(crate) scale: i32,
 }
 
 impl Exact {
-    pub(super) fn new(digits: i128, scale: i32) -> Self {
+    pub(crate) fn new(digits: i128, scale: i32) -> Self {
         Self { digits: i256::from_i128(digits), scale }
     }
 
     /// A number with perhaps a sign, a point and an exponent.
-    pub(super) fn parse(text: &str) -> Option<Self> {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
         /// Digits beyond these cannot change how 38 of them are rounded.
         const KEPT: usize = 70;
         let (number, exponent) = match text.split_once(['e', 'E']) {
@@ -79,12 +79,12 @@ impl Exact {
     }
 
     /// The number that a double is spelled as, unless it is infinite or NaN.
-    pub(super) fn of_double(number: f64) -> Option<Self> {
+    pub(crate) fn of_double(number: f64) -> Option<Self> {
         Self::parse(&format!("{number:e}"))
     }
 
     /// The nearest double.
-    pub(super) fn to_double(self) -> f64 {
+    pub(crate) fn to_double(self) -> f64 {
         match self.digits.to_i128() {
             // Both operands are exact, so there is only one rounding.
             Some(digits) if digits.unsigned_abs() < 1 << 53 && (0..=22).contains(&self.scale) => {
@@ -95,7 +95,7 @@ impl Exact {
     }
 
     /// The number with `scale` places, or `None` if it then has too many digits.
-    pub(super) fn with_scale(self, scale: i32, rounding: Rounding) -> Option<Self> {
+    pub(crate) fn with_scale(self, scale: i32, rounding: Rounding) -> Option<Self> {
         let digits = match scale - self.scale {
             _ if self.digits == i256::ZERO => self.digits,
             0 => self.digits,
@@ -106,14 +106,14 @@ impl Exact {
     }
 
     /// The value in a `DECIMAL` of this precision and scale, if it fits.
-    pub(super) fn to_decimal(self, (precision, scale): (i32, i32)) -> Option<i128> {
+    pub(crate) fn to_decimal(self, (precision, scale): (i32, i32)) -> Option<i128> {
         let digits = self.with_scale(scale, Rounding::Nearest)?.digits.to_i128()?;
         (digits.unsigned_abs() < 10_u128.checked_pow(precision.try_into().ok()?)?).then_some(digits)
     }
 }
 
 /// The precision and scale of a decimal, or those that Flink gives an integer beside one.
-pub(super) fn size(data_type: &DataType) -> Option<(i32, i32)> {
+pub(crate) fn size(data_type: &DataType) -> Option<(i32, i32)> {
     use DataType::*;
     Some(match *data_type {
         Decimal32(precision, scale)
@@ -130,6 +130,6 @@ pub(super) fn size(data_type: &DataType) -> Option<(i32, i32)> {
     })
 }
 
-pub(super) fn decimal((precision, scale): (i32, i32)) -> DataType {
+pub(crate) fn decimal((precision, scale): (i32, i32)) -> DataType {
     DataType::Decimal128(precision.clamp(1, MOST_DIGITS) as u8, scale as i8)
 }

@@ -4,12 +4,12 @@ mod aggregates;
 mod cast;
 mod choices;
 mod decimals;
-mod exact;
+pub(crate) mod exact;
 mod math;
 mod planner;
 mod random;
 mod syntax;
-mod time;
+pub(crate) mod time;
 
 use datafusion::logical_expr::ScalarUDF;
 

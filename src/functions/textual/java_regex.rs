@@ -29,7 +29,7 @@ thread_local! {
     static COMPILED: RefCell<HashMap<String, Rc<Pattern>>> = RefCell::default();
 }
 
-pub(super) struct Pattern {
+pub(crate) struct Pattern {
     regex: Regex,
     /// The indices in `regex` of Java's groups, and of those that stand for a `$`.
     groups: Vec<usize>,
@@ -37,7 +37,7 @@ pub(super) struct Pattern {
 }
 
 impl Pattern {
-    pub(super) fn compiled(java: &str) -> Result<Rc<Self>> {
+    pub(crate) fn compiled(java: &str) -> Result<Rc<Self>> {
         COMPILED.with_borrow_mut(|compiled| {
             if let Some(pattern) = compiled.get(java) {
                 return Ok(Rc::clone(pattern));
@@ -70,7 +70,7 @@ impl Pattern {
         Ok(Self { regex, groups, ends })
     }
 
-    pub(super) fn is_match(&self, text: &str) -> bool {
+    pub(crate) fn is_match(&self, text: &str) -> bool {
         self.regex.is_match(text)
     }
 
@@ -90,13 +90,36 @@ impl Pattern {
     }
 
     /// A group of the first match.
-    pub(super) fn extract<'a>(&self, text: &'a str, group: usize) -> Option<&'a str> {
+    pub(crate) fn extract<'a>(&self, text: &'a str, group: usize) -> Option<&'a str> {
         text.get(self.find(text, 0, group)?)
     }
 
+    /// A group of the first match at `start` or later.
+    pub(crate) fn group_at<'a>(
+        &self,
+        text: &'a str,
+        start: usize,
+        group: usize,
+    ) -> Option<&'a str> {
+        text.get(self.find(text, start, group)?)
+    }
+
+    /// How many groups it has, the whole match included.
+    pub(crate) fn groups(&self) -> usize {
+        self.groups.len()
+    }
+
     /// Every match. Unlike the crate, Java finds an empty match right after another match.
-    pub(super) fn matches(&self, text: &str) -> impl Iterator<Item = Range<usize>> {
-        std::iter::successors(self.find(text, 0, 0), move |last| {
+    pub(crate) fn matches(&self, text: &str) -> impl Iterator<Item = Range<usize>> {
+        self.matches_from(text, 0)
+    }
+
+    pub(crate) fn matches_from(
+        &self,
+        text: &str,
+        start: usize,
+    ) -> impl Iterator<Item = Range<usize>> {
+        std::iter::successors(self.find(text, start, 0), move |last| {
             let step =
                 if last.is_empty() { text[last.end..].chars().next()?.len_utf8() } else { 0 };
             self.find(text, last.end + step, 0)
@@ -104,7 +127,7 @@ impl Pattern {
     }
 
     /// The pieces between the first `most` matches, as `String.split` cuts them.
-    pub(super) fn split<'a>(&self, text: &'a str, most: usize) -> impl Iterator<Item = &'a str> {
+    pub(crate) fn split<'a>(&self, text: &'a str, most: usize) -> impl Iterator<Item = &'a str> {
         let cuts = self.matches(text).filter(|found| found.end > 0).take(most);
         cuts.chain(std::iter::once(text.len()..text.len()))
             .scan(0, |start, cut| text.get(std::mem::replace(start, cut.end)..cut.start))

@@ -17,7 +17,7 @@ use super::texts::too_large;
 use crate::args::Args;
 
 /// The type of an array's elements. NULL passes for an array.
-pub(super) fn element_type(array: &DataType) -> Option<DataType> {
+pub(crate) fn element_type(array: &DataType) -> Option<DataType> {
     match array {
         DataType::List(element)
         | DataType::LargeList(element)
@@ -34,7 +34,7 @@ pub(super) fn entry_types(map: &DataType) -> Option<(DataType, DataType)> {
     Some((fields.first()?.data_type().clone(), fields.get(1)?.data_type().clone()))
 }
 
-pub(super) fn list_type(element: DataType) -> DataType {
+pub(crate) fn list_type(element: DataType) -> DataType {
     DataType::new_list(element, true)
 }
 
@@ -72,14 +72,14 @@ pub(super) fn comparable(columns: &[&ArrayRef]) -> Result<Vec<Rows>> {
 }
 
 /// Which of a column's elements belong to each row.
-pub(super) struct Runs {
+pub(crate) struct Runs {
     offsets: OffsetBuffer<i32>,
     nulls: Option<NullBuffer>,
 }
 
 impl Runs {
     /// `end` adds a row's elements, and tells how many all rows so far have. A NULL adds none.
-    pub(super) fn of(
+    pub(crate) fn of(
         args: &Args,
         mut end: impl FnMut(usize) -> Result<Option<usize>>,
     ) -> Result<Self> {
@@ -97,7 +97,7 @@ impl Runs {
         is_valid.then(|| self.offsets[row] as usize..self.offsets[row + 1] as usize)
     }
 
-    pub(super) fn list(self, elements: ArrayRef) -> Result<ArrayRef> {
+    pub(crate) fn list(self, elements: ArrayRef) -> Result<ArrayRef> {
         let field = Arc::new(Field::new_list_field(elements.data_type().clone(), true));
         Ok(Arc::new(ListArray::try_new(field, self.offsets, elements, self.nulls)?))
     }

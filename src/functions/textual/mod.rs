@@ -19,7 +19,12 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 use datafusion::sql::sqlparser::ast::Expr;
 
+pub(crate) use self::java_regex::Pattern;
+pub(crate) use self::json::json_at;
+pub(crate) use self::lists::{Runs, element_type, list_type};
 pub(crate) use self::maps::MapSubscripts;
+pub(crate) use self::strings::integer_or;
+pub(crate) use self::texts::{Texts, strings, texts};
 pub(crate) use self::tokens::respell;
 use crate::dialect::Dialect;
 

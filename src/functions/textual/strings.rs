@@ -76,7 +76,7 @@ pub(super) fn functions() -> Vec<Udf> {
 }
 
 /// An integer argument that may be left out.
-pub(super) fn integer_or(
+pub(crate) fn integer_or(
     args: &Args,
     index: usize,
     default: i64,

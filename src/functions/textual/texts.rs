@@ -15,7 +15,7 @@ use crate::udf::fit;
 const LARGEST: usize = i32::MAX as usize;
 
 /// A column in the making. It keeps its first error, so that a kernel can use `?` for NULL.
-pub(super) struct Texts {
+pub(crate) struct Texts {
     data: String,
     offsets: Vec<i32>,
     nulls: NullBufferBuilder,
@@ -23,18 +23,18 @@ pub(super) struct Texts {
 }
 
 impl Texts {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let nulls = NullBufferBuilder::new(0);
         Self { data: String::new(), offsets: vec![0], nulls, error: None }
     }
 
     /// How many values have been ended.
-    pub(super) fn count(&self) -> usize {
+    pub(crate) fn count(&self) -> usize {
         self.offsets.len() - 1
     }
 
     /// Adds to the current value.
-    pub(super) fn push(&mut self, text: &str) {
+    pub(crate) fn push(&mut self, text: &str) {
         if self.data.len() + 4 * self.offsets.len() + text.len() <= LARGEST {
             self.data.push_str(text);
         } else {
@@ -42,22 +42,22 @@ impl Texts {
         }
     }
 
-    pub(super) fn push_char(&mut self, letter: char) {
+    pub(crate) fn push_char(&mut self, letter: char) {
         self.push(letter.encode_utf8(&mut [0; 4]));
     }
 
-    pub(super) fn display(&mut self, value: impl fmt::Display) {
+    pub(crate) fn display(&mut self, value: impl fmt::Display) {
         // Writing here does not fail: an error waits for `end`.
         let _ = fmt::write(self, format_args!("{value}"));
     }
 
     /// The value of `result`. An error fails the column.
-    pub(super) fn check<T>(&mut self, result: Result<T>) -> Option<T> {
+    pub(crate) fn check<T>(&mut self, result: Result<T>) -> Option<T> {
         result.map_err(|error| self.error.get_or_insert(error)).ok()
     }
 
     /// Ends the current value.
-    pub(super) fn end(&mut self, is_valid: bool) -> Result<()> {
+    pub(crate) fn end(&mut self, is_valid: bool) -> Result<()> {
         self.push("");
         self.offsets.push(self.data.len() as i32);
         self.nulls.append(is_valid);
@@ -65,12 +65,12 @@ impl Texts {
     }
 
     /// Adds a whole value.
-    pub(super) fn append(&mut self, text: Option<&str>) -> Result<()> {
+    pub(crate) fn append(&mut self, text: Option<&str>) -> Result<()> {
         self.push(text.unwrap_or_default());
         self.end(text.is_some())
     }
 
-    pub(super) fn finish(mut self) -> Result<ArrayRef> {
+    pub(crate) fn finish(mut self) -> Result<ArrayRef> {
         let (offsets, data) = (OffsetBuffer::new(self.offsets.into()), self.data.into_bytes());
         Ok(Arc::new(StringArray::try_new(offsets, data.into(), self.nulls.finish())?))
     }
@@ -83,7 +83,7 @@ impl fmt::Write for Texts {
     }
 }
 
-pub(super) fn too_large() -> DataFusionError {
+pub(crate) fn too_large() -> DataFusionError {
     exec_datafusion_err!(
         "a function's results for one batch of rows exceed 2 GiB. \
          Shorten the values, or lower datafusion.execution.batch_size"
@@ -91,7 +91,7 @@ pub(super) fn too_large() -> DataFusionError {
 }
 
 /// A column with what `write` pushes for each row, and NULL where it returns `None`.
-pub(super) fn texts(
+pub(crate) fn texts(
     args: &Args,
     mut write: impl FnMut(usize, &mut Texts) -> Option<()>,
 ) -> Result<ArrayRef> {
@@ -104,7 +104,7 @@ pub(super) fn texts(
 }
 
 /// A column with a string for each row.
-pub(super) fn strings<T: AsRef<str>>(
+pub(crate) fn strings<T: AsRef<str>>(
     args: &Args,
     mut value: impl FnMut(usize) -> Option<T>,
 ) -> Result<ArrayRef> {
@@ -112,7 +112,7 @@ pub(super) fn strings<T: AsRef<str>>(
 }
 
 /// Casts arguments to strings, except for bytes and collections.
-pub(super) fn as_strings(given: &[DataType]) -> Option<Vec<DataType>> {
+pub(crate) fn as_strings(given: &[DataType]) -> Option<Vec<DataType>> {
     let cast = |it: &DataType| {
         let is_plain = !it.is_nested() && !it.is_binary();
         fit(it, &DataType::Utf8).or(is_plain.then_some(DataType::Utf8))

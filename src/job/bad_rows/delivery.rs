@@ -145,7 +145,7 @@ impl Delivery<'_> {
             Err(error) => {
                 return Ok(Some(Fault {
                     stage: Stage::Transform,
-                    error: error.context("transform Sql"),
+                    error: error.context("transform"),
                 }));
             }
         };

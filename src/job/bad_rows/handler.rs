@@ -1,10 +1,12 @@
 //! What a job does with a bad row, as the error handlers in its `env` block say.
 
-use fluss_client::format::TableName;
 use fluss_core::error::{Error, Result};
 use fluss_core::options::{parse_bool, parse_count, parse_positive};
+use fluss_sql::Dialect;
 
 use crate::clients::Clients;
+use crate::meaning::Meaning;
+use crate::placeholders::TablePath;
 use crate::plugin::Plugin;
 use crate::sink::SinkSpec;
 
@@ -115,11 +117,18 @@ impl Handler {
     /// The error sink of a pipeline. `table` is the one table that feeds it, if there is just one.
     pub(crate) fn sink(
         &self,
-        table: Option<&TableName>,
-        clients: &mut Clients<'_>,
+        table: Option<&TablePath>,
+        clients: &Clients,
     ) -> Result<Option<SinkSpec>> {
-        let sink = self.sink.as_ref().map(|plugin| SinkSpec::new(plugin, table, clients));
+        let sink = self.sink.as_ref().map(|plugin| {
+            SinkSpec::new(plugin, table, &Meaning::new(Some(Dialect::DataFusion)), clients)
+        });
         sink.transpose().map_err(|e| e.context("its error handler's sink"))
+    }
+
+    /// The plugin of its error sink.
+    pub(crate) fn plugin(&self) -> Option<&Plugin> {
+        self.sink.as_ref()
     }
 
     /// How to get past the bad row number `bad` among `read` rows, if the job must stop at it.

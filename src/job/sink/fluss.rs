@@ -4,10 +4,13 @@ use fluss_client::FlussConnection;
 use fluss_client::format::TableName;
 use fluss_client::write::Operation;
 use fluss_core::error::{Error, Result, did_you_mean};
+use fluss_core::source::RowKind;
 use fluss_live::sink::{Appender, Mapping, SinkContext, TableSink, check_stored};
 
 use crate::clients::Clients;
+use crate::meaning::Meaning;
 use crate::plugin::{INPUT, Plugin};
+use crate::transforms::Transform;
 
 const OPTIONS: &[&str] =
     &["bootstrap.servers", "client.config.", "database", "table", "row_kind_column"];
@@ -20,14 +23,56 @@ pub(super) struct FlussSinkSpec {
 }
 
 impl FlussSinkSpec {
-    pub(super) fn new(plugin: &Plugin, clients: &mut Clients<'_>) -> Result<Self> {
+    pub(super) fn new(plugin: &Plugin, clients: &Clients) -> Result<Self> {
         plugin.allow(&[OPTIONS, IGNORED, INPUT])?;
         plugin.ignore(IGNORED);
+        let name = |key: &str| match plugin.get(key)? {
+            Some(name) if name.contains("${") => Err(Error::invalid(format!(
+                "option '{key}': the table that feeds the sink gives no value for '{name}'. Give the source a 'table_path', or the placeholder a default."
+            ))),
+            Some(name) => Ok(name),
+            None => Err(Error::invalid(format!(
+                "option '{key}' is missing. With --dialect seatunnel it is that of the table that feeds the sink."
+            ))),
+        };
         Ok(Self {
-            connection: clients.connection(plugin, &[])?,
-            table: TableName::parse(plugin.require("table")?, plugin.require("database")?.trim())?,
+            connection: clients.of_sink(plugin)?,
+            table: TableName::parse(name("table")?, name("database")?.trim())?,
             kind_column: plugin.get("row_kind_column")?.map(str::to_owned),
         })
+    }
+
+    /// SeaTunnel goes by the columns' places, and gives a log table the new rows of updates and no deletes.
+    pub(super) async fn adapt(
+        &self,
+        transforms: &mut [Transform],
+        meaning: &Meaning,
+    ) -> Result<()> {
+        let table = self.connection.client().find_table(&self.table).await?;
+        let theirs = table.columns().iter().map(|column| column.name.clone());
+        for transform in transforms {
+            let own: Vec<_> =
+                transform.schema().fields().iter().map(|field| field.name().clone()).collect();
+            let width = own.len() + usize::from(self.kind_column.is_some());
+            if !meaning.is_seatunnel() {
+                if width == theirs.len() && !theirs.clone().take(own.len()).eq(own) {
+                    meaning.warn(format!("sink {}: columns are matched by name, and in SeaTunnel by their places, which differ", table.name));
+                }
+                continue;
+            }
+            if width > theirs.len() {
+                return Err(Error::invalid(format!(
+                    "it is given {width} columns, and the table has {}",
+                    theirs.len()
+                )));
+            }
+            transform.rename(own.into_iter().zip(theirs.clone()).collect())?;
+            if !table.has_primary_key() && self.kind_column.is_none() {
+                transform.keep_kinds(&[RowKind::Insert, RowKind::UpdateAfter])?;
+                transform.make_inserts();
+            }
+        }
+        Ok(())
     }
 
     pub(super) async fn open(&self, context: SinkContext<'_>) -> Result<TableSink> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::utils::{conjunction, disjunction};
 use datafusion::logical_expr::{EmptyRelation, Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::ExecutionPlanProperties;
@@ -192,7 +193,10 @@ impl Builder<'_> {
         )?;
         let expr =
             plan.expressions().pop().ok_or_else(|| Error::other("an expression was lost"))?;
-        self.physical(&meaning::simplify(expr.unalias(), &schema)?, &schema)
+        let context = SimplifyContext::builder()
+            .with_schema(Arc::clone(&schema))
+            .with_config_options(Arc::clone(self.state.config_options()));
+        self.physical(&meaning::simplify(expr.unalias(), context.build())?, &schema)
     }
 
     fn read(&self, wanted: Wanted, metrics: &ExecutionPlanMetricsSet) -> Result<Input> {
@@ -251,6 +255,7 @@ impl Builder<'_> {
             .iter()
             .map(|filter| self.physical(filter, &DFSchema::try_from(Arc::clone(&all))?));
         let demand = Demand {
+            batch_rows: None,
             filters: filters.collect::<Result<_>>()?,
             projection: Some(projection),
             is_passing: false,

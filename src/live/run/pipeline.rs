@@ -21,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::expiry;
 use super::inputs::Inputs;
+use super::pace::Pace;
 use super::progress::Meter;
 use super::saved::{BadRows, Operators, Saved};
 use super::steps::Steps;
@@ -107,6 +108,7 @@ pub struct Pipeline {
     parallelism: usize,
     bookkeeping: Bookkeeping,
     round_bytes: usize,
+    pace: Pace,
     /// What an earlier run staged, and may not have published.
     recovered: Option<Staged>,
     /// Saves a checkpoint, and then publishes what it holds.
@@ -165,6 +167,7 @@ impl Pipeline {
             steps: OptionFuture::from(restore).await.transpose()?,
             handling: None,
             round_bytes: limit.map_or(ROUND_BYTES, |limit| ROUND_BYTES.min(limit / 32)),
+            pace: Pace::default(),
             recovered: stored.map(|stored| stored.staged),
             commit: None,
             saved: Vec::new(),
@@ -182,6 +185,10 @@ impl Pipeline {
 
     pub fn with_handling(self, handling: Box<dyn Handling>) -> Self {
         Self { handling: Some(handling), ..self }
+    }
+
+    pub fn with_pace(self, pace: Pace) -> Self {
+        Self { pace, ..self }
     }
 
     /// Finishes the last run's work, or reads the bounded plans, and pins the positions before any
@@ -253,6 +260,9 @@ impl Pipeline {
                 _ => {}
             }
             if let Some(outcome) = end {
+                if outcome == Outcome::Finished {
+                    self.sink.finish()?;
+                }
                 self.checkpoint(false, current_at).await?;
                 self.checkpoint(outcome == Outcome::Finished && !self.inputs.pause(), None).await?;
                 return Ok(outcome);
@@ -367,6 +377,7 @@ impl Pipeline {
         let has_store = self.bookkeeping.store.is_some();
         while bytes < self.round_bytes && rows < most_rows {
             let (empty, free) = (round.is_empty(), self.commit.is_none());
+            let pause = self.pace.pause();
             let (inputs, commit) = (&mut self.inputs, OptionFuture::from(self.commit.as_mut()));
             tokio::select! {
                 biased;
@@ -375,17 +386,18 @@ impl Pipeline {
                     self.commit = None;
                     done?;
                 }
-                next = poll_fn(|cx| inputs.poll_next(cx)) => {
+                next = poll_fn(|cx| inputs.poll_next(cx)), if pause.is_none() => {
                     let next = next.map_err(|error| if has_store { expiry::advise(error) } else { error });
                     let Some((input, batch)) = next? else { return Ok((round, Some(Outcome::Finished))) };
-                    bytes += batch.columns().iter().map(|column| column.to_data().get_slice_memory_size()).sum::<Result<usize, _>>()?;
+                    let size = batch.columns().iter().map(|column| column.to_data().get_slice_memory_size()).sum::<Result<usize, _>>()?;
+                    self.pace.count(batch.num_rows(), size);
                     // A row without columns still has a kind and a weight.
-                    bytes += 8 * batch.num_rows();
+                    bytes += size + 8 * batch.num_rows();
                     rows += batch.num_rows();
                     round.push((input, batch));
                 }
                 () = ready(()), if free && !empty => break,
-                () = runtime::sleep(patience), if empty => break,
+                () = runtime::sleep(pause.unwrap_or(patience).min(patience)), if empty => break,
             }
         }
         Ok((round, None))
@@ -425,6 +437,11 @@ impl Pipeline {
         );
         let (sources, rows) = (self.inputs.sources(), std::mem::take(&mut self.unstaged_rows));
         self.commit = Some(runtime::spawn(async move {
+            for (source, positions) in
+                sources.iter().zip(&mut state.positions).filter(|_| store.is_some())
+            {
+                source.prepare(positions.splits_mut()).await?;
+            }
             let save = move |store: Store| {
                 match seal {
                     Some(seal) => seal.around(|| state.save(&store, slot))?,
@@ -435,18 +452,27 @@ impl Pipeline {
             let positions = OptionFuture::from(store.map(|store| blocking(move || save(store))))
                 .await
                 .transpose()?;
-            for publish in publish {
-                publish.await?;
-            }
-            meter.committed(rows, bad_count);
-            meter.was_current(current_at);
-            for (source, positions) in sources.into_iter().zip(positions.unwrap_or_default()) {
-                // A restart relies only on the checkpoint, so a failure here is just a warning.
-                if let Err(error) = source.commit(positions.splits()).await {
-                    log::warn!("cannot tell {} how far the job has read: {error}", source.name());
+            let publish = async {
+                for publish in publish {
+                    publish.await?;
                 }
-            }
-            Ok(())
+                meter.committed(rows, bad_count);
+                meter.was_current(current_at);
+                Ok(())
+            };
+            // The checkpoint holds the rows, so the sources need not wait until they are published.
+            let acknowledge = async {
+                for (source, positions) in sources.into_iter().zip(positions.unwrap_or_default()) {
+                    // A restart relies only on the checkpoint, so a failure here is just a warning.
+                    if let Err(error) = source.commit(positions.splits()).await {
+                        log::warn!(
+                            "cannot tell {} how far the job has read: {error}",
+                            source.name()
+                        );
+                    }
+                }
+            };
+            tokio::join!(publish, acknowledge).0
         }));
         Ok(())
     }

@@ -8,6 +8,7 @@ use fluss_provider::Checkpoint;
 use serde::{Deserialize, Serialize};
 
 use super::store::{Slot, Store};
+use crate::durable::files_at;
 use crate::sink::Staged;
 use crate::state::JournalEnd;
 
@@ -96,7 +97,20 @@ impl Saved {
         // A release that reads only format 1 would lose the error sinks' rows, so it must refuse.
         let format =
             if self.operators.is_some() { 3 } else { 1 + u32::from(self.bad_rows.is_some()) };
-        store.save(Slot::Sink(slot), format, &*self, &records)
+        let slot = Slot::Sink(slot);
+        let drafts: Vec<_> = self.all_staged().iter().flat_map(|staged| staged.drafts()).collect();
+        store.save_beside(slot, format, &*self, &records, || {
+            let journal = self.operators.iter().map(|it| it.journal.extent(&store.path(slot)));
+            let mut companions: Vec<_> = journal.collect();
+            // Those of a local sink are not here, but beside its files.
+            for draft in drafts {
+                for file in files_at(&store.dir().join(draft))? {
+                    let length = file.metadata()?.len();
+                    companions.push((file, length));
+                }
+            }
+            Ok(companions)
+        })
     }
 }
 

@@ -1,29 +1,21 @@
 //! A job's checkpoint directory: its lock, and files that are replaced whole or not at all.
-//!
-//! ```text
-//! "FLUSSJOB"  format u32  (length u64, bytes)…  CRC-32C of all before it u32
-//! ```
-//!
-//! Numbers are little-endian. The sections are the job's identity, its state as JSON, and any
-//! number of attachments. Every later format must keep the magic, the format number and the
-//! checksum where they are.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use bytes::{Buf, Bytes};
-use crc_fast::{CrcAlgorithm, Digest};
+use bytes::Bytes;
 use fluss_core::error::{Error, ErrorKind, Result};
+use fluss_core::runtime;
+use fluss_core::storage::Folder;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::format::{checksum, parse, write};
+use super::mirror::Mirror;
 use crate::durable::{create_dir, sync_dir};
-
-const MAGIC: &[u8] = b"FLUSSJOB";
-/// The latest format. The formats differ only in what the state may hold.
-const FORMAT: u32 = 3;
 
 /// What a checkpoint is of.
 #[derive(Debug, Clone, Copy)]
@@ -39,14 +31,46 @@ pub enum Slot {
 pub struct Store {
     dir: PathBuf,
     identity: String,
+    /// What the names of its files end in, if the job has several pipelines with one number.
+    route: String,
+    /// If it is set, `dir` is a copy of what an object store keeps.
+    mirror: Option<Arc<Mirror>>,
     /// The operating system releases it however the process ends.
     _lock: Option<Arc<File>>,
 }
 
 impl Store {
+    /// The store in a folder or at a URL, which is locked if the job `writes`. `storage` has the
+    /// options of `client.fs.`.
+    pub async fn open(
+        place: &Path,
+        identity: &str,
+        writes: bool,
+        storage: BTreeMap<String, String>,
+    ) -> Result<Self> {
+        if !is_url(place) {
+            return if writes {
+                Self::lock(place, identity)
+            } else {
+                Ok(Self::inspect(place, identity))
+            };
+        }
+        let url = place.to_string_lossy();
+        let mirror = async { Mirror::open(Folder::new(&url, storage)?, writes).await };
+        let mirror = mirror.await.map_err(|e| e.context(format_args!("checkpoints at {url}")))?;
+        let copy = Self::inspect(mirror.dir(), identity);
+        Ok(Self { mirror: Some(Arc::new(mirror)), ..copy })
+    }
+
     /// A store to load from. It creates nothing, and does not disturb a running job.
     pub fn inspect(dir: &Path, identity: &str) -> Self {
-        Self { dir: dir.to_owned(), identity: identity.to_owned(), _lock: None }
+        Self {
+            dir: dir.to_owned(),
+            identity: identity.to_owned(),
+            route: String::new(),
+            mirror: None,
+            _lock: None,
+        }
     }
 
     /// Creates `dir` if need be, and keeps every other copy of the job out of it.
@@ -78,6 +102,24 @@ impl Store {
         Self { identity: identity.to_owned(), ..self.clone() }
     }
 
+    /// The same directory, for the slots of one of the tables that a sink is fed by.
+    pub fn for_route(&self, route: &str, identity: &str) -> Self {
+        let plain = route.chars().map(|it| if it.is_ascii_alphanumeric() { it } else { '_' });
+        let route =
+            format!("-{}-{:08x}", plain.take(100).collect::<String>(), checksum(route.as_bytes()));
+        Self { route, ..self.owned_by(identity) }
+    }
+
+    /// Whether the slot `number` has been kept for routes.
+    pub fn has_routes(&self, number: usize) -> bool {
+        let prefix = format!("sink-{number}-");
+        fs::read_dir(&self.dir)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .any(|it| it.file_name().to_string_lossy().starts_with(&prefix))
+    }
+
     pub fn dir(&self) -> &Path {
         &self.dir
     }
@@ -85,7 +127,7 @@ impl Store {
     /// The names of a slot's other files differ from this in their extension.
     pub(crate) fn path(&self, slot: Slot) -> PathBuf {
         self.dir.join(match slot {
-            Slot::Sink(number) => format!("sink-{number}.checkpoint"),
+            Slot::Sink(number) => format!("sink-{number}{}.checkpoint", self.route),
             Slot::Script => "script.checkpoint".to_owned(),
         })
     }
@@ -112,6 +154,19 @@ impl Store {
         state: &impl Serialize,
         attachments: &[Bytes],
     ) -> Result<()> {
+        self.save_beside(slot, format, state, attachments, || Ok(Vec::new()))
+    }
+
+    /// The same for a checkpoint that needs other files of the directory, each up to some length.
+    /// They may grow, and never change otherwise.
+    pub(super) fn save_beside(
+        &self,
+        slot: Slot,
+        format: u32,
+        state: &impl Serialize,
+        attachments: &[Bytes],
+        companions: impl FnOnce() -> io::Result<Vec<(PathBuf, u64)>>,
+    ) -> Result<()> {
         let path = self.path(slot);
         let draft = path.with_extension("draft");
         let replace = || -> io::Result<()> {
@@ -126,134 +181,40 @@ impl Store {
             fs::rename(&draft, &path)?;
             sync_dir(&self.dir)
         };
-        replace().map_err(|e| {
+        let failed = |e: io::Error| {
             let _ = fs::remove_file(&draft);
             Error::storage(format!(
                 "cannot write the checkpoint {}: {e}. Nothing is lost: run the job again once it can be written.",
                 path.display()
             ))
-        })
+        };
+        replace().map_err(failed)?;
+        let Some(mirror) = self.mirror.clone() else { return Ok(()) };
+        let companions = companions().map_err(failed)?;
+        runtime::block_on(async move { mirror.push(&path, companions).await })
+            .map_err(|e| e.context("cannot write the checkpoint"))
     }
 }
 
-/// Refuses a URL, which as a path would be a folder such as `s3:` on this machine. One that a job has
-/// been using as such stays in use.
-pub fn check_local(dir: &Path) -> Result<()> {
-    if !dir.to_string_lossy().contains("://") || dir.exists() {
+/// As a path, a URL would be a folder such as `s3:` on this machine. One that a job has been using
+/// as such stays in use.
+fn is_url(place: &Path) -> bool {
+    place.to_string_lossy().contains("://") && !place.exists()
+}
+
+pub(crate) fn check_local(dir: &Path) -> Result<()> {
+    if !is_url(dir) {
         return Ok(());
     }
     Err(Error::unsupported(format!(
-        "checkpoints cannot be kept at {}: give the path of a folder, such as a mounted volume",
+        "a session cannot keep checkpoints at {}: give the path of a folder, or run the script with `fluss-sql job`",
         dir.display()
     )))
 }
 
-fn write(out: &mut impl Write, format: u32, sections: &[&[u8]]) -> io::Result<()> {
-    let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
-    let mut put = |bytes: &[u8]| {
-        digest.update(bytes);
-        out.write_all(bytes)
-    };
-    put(MAGIC)?;
-    put(&format.to_le_bytes())?;
-    for section in sections {
-        put(&(section.len() as u64).to_le_bytes())?;
-        put(section)?;
-    }
-    out.write_all(&(digest.finalize() as u32).to_le_bytes())
-}
-
-fn checksum(bytes: &[u8]) -> u32 {
-    crc_fast::checksum(CrcAlgorithm::Crc32Iscsi, bytes) as u32
-}
-
-fn parse<T: DeserializeOwned>(mut bytes: Bytes, identity: &str) -> Result<(T, Vec<Bytes>)> {
-    let damaged = |why: &str| {
-        Error::corrupt(format!(
-            "the checkpoint is damaged: {why}. To start the job over, empty its targets and delete the checkpoint directory."
-        ))
-    };
-    if bytes.len() < MAGIC.len() + 8 || !bytes.starts_with(MAGIC) {
-        return Err(damaged("it does not begin like one"));
-    }
-    let expected = bytes.split_off(bytes.len() - 4).get_u32_le();
-    if checksum(&bytes) != expected {
-        return Err(damaged("its checksum does not match"));
-    }
-    bytes.advance(MAGIC.len());
-    let format = bytes.get_u32_le();
-    if !(1..=FORMAT).contains(&format) {
-        return Err(Error::unsupported(format!(
-            "the checkpoint has format {format}, and this release reads up to format {FORMAT}"
-        )));
-    }
-    let mut sections = Vec::new();
-    while !bytes.is_empty() {
-        let length = bytes.try_get_u64_le().ok().and_then(|length| usize::try_from(length).ok());
-        let length = length
-            .filter(|length| *length <= bytes.len())
-            .ok_or_else(|| damaged("a section is cut short"))?;
-        sections.push(bytes.split_to(length));
-    }
-    let [owner, state, attachments @ ..] = sections.as_slice() else {
-        return Err(damaged("a section is missing"));
-    };
-    if owner[..] != *identity.as_bytes() {
-        return Err(Error::invalid(format!(
-            "the checkpoint belongs to another job, with other sources, transforms or sinks. \
-             Give this job a checkpoint directory of its own. The other job is:\n{}",
-            String::from_utf8_lossy(owner)
-        )));
-    }
-    Ok((serde_json::from_slice(state).map_err(|e| damaged(&e.to_string()))?, attachments.to_vec()))
-}
-
 #[cfg(test)]
 mod tests {
-    use rand::prelude::*;
-
     use super::*;
-
-    fn file(format: u32) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        write(&mut bytes, format, &["job".as_bytes(), "[1,2]".as_bytes(), "rows".as_bytes()])
-            .unwrap();
-        bytes
-    }
-
-    fn refusal(bytes: Vec<u8>, identity: &str) -> Option<ErrorKind> {
-        parse::<Vec<u8>>(bytes.into(), identity).err().map(|error| error.kind())
-    }
-
-    #[test]
-    fn damage_a_later_format_and_another_job_are_told_apart() {
-        let good = file(FORMAT);
-        assert_eq!(refusal(good.clone(), "job"), None);
-        assert_eq!(refusal(good.clone(), "other"), Some(ErrorKind::InvalidInput));
-        assert_eq!(refusal(file(FORMAT + 1), "job"), Some(ErrorKind::Unsupported));
-        for at in 0..good.len() {
-            assert_eq!(refusal(good[..at].to_vec(), "job"), Some(ErrorKind::Corrupt));
-            let mut flipped = good.clone();
-            flipped[at] ^= 1 << (at % 8);
-            assert_eq!(refusal(flipped, "job"), Some(ErrorKind::Corrupt));
-        }
-    }
-
-    #[test]
-    fn random_bytes_under_a_right_checksum_never_panic() {
-        let mut rng = StdRng::seed_from_u64(1);
-        for _ in 0..20_000 {
-            let mut bytes = file(FORMAT);
-            bytes.truncate(bytes.len() - rng.random_range(4..20_usize));
-            for _ in 0..rng.random_range(0..4) {
-                let at = rng.random_range(MAGIC.len()..bytes.len());
-                bytes[at] = rng.random();
-            }
-            let crc = checksum(&bytes);
-            bytes.extend(crc.to_le_bytes());
-            refusal(bytes, "job");
-        }
-    }
 
     #[test]
     fn url_is_not_taken_for_a_folder() {
@@ -276,9 +237,9 @@ mod tests {
     fn full_disk_leaves_the_last_checkpoint() {
         let dir = tempfile::tempdir().unwrap();
         let store = Store::lock(dir.path(), "job").unwrap();
-        store.save(Slot::Sink(0), FORMAT, &1, &[Bytes::from("rows")]).unwrap();
+        store.save(Slot::Sink(0), 1, &1, &[Bytes::from("rows")]).unwrap();
         std::os::unix::fs::symlink("/dev/full", dir.path().join("sink-0.draft")).unwrap();
-        let message = store.save(Slot::Sink(0), FORMAT, &2, &[]).unwrap_err().to_string();
+        let message = store.save(Slot::Sink(0), 1, &2, &[]).unwrap_err().to_string();
         assert!(message.contains("No space left"), "{message}");
         assert_eq!(store.load::<i32>(Slot::Sink(0)).unwrap(), Some((1, vec![Bytes::from("rows")])));
     }

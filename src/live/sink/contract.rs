@@ -38,6 +38,11 @@ pub trait Sink: Send {
         false
     }
 
+    /// Is told that the sources have ended, before the last checkpoint.
+    fn finish(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Makes what has been written since the last call ready to publish.
     async fn stage(&mut self) -> Result<Staged>;
 
@@ -63,13 +68,20 @@ pub enum Staged {
         from: u64,
         to: u64,
     },
+    /// How many rows a sink that keeps none has been given.
+    Count(u64),
+}
+
+/// The name of a file that waits to be published, or of a folder that holds it.
+pub fn draft_name(series: &str, number: u64) -> String {
+    format!(".{series}-{number}.draft")
 }
 
 impl Staged {
     /// Whether there is nothing to publish.
     pub fn is_empty(&self) -> bool {
         match self {
-            Self::Nothing => true,
+            Self::Nothing | Self::Count(_) => true,
             Self::Fluss { batches, .. } => batches.is_empty(),
             Self::Files { from, to, .. } => from >= to,
         }
@@ -78,10 +90,15 @@ impl Staged {
     /// Forgets what there was to publish.
     pub fn clear(&mut self) {
         match self {
-            Self::Nothing => {}
+            Self::Nothing | Self::Count(_) => {}
             Self::Fluss { batches, .. } => batches.clear(),
             Self::Files { from, to, .. } => *from = *to,
         }
+    }
+
+    pub(crate) fn drafts(&self) -> Vec<String> {
+        let Self::Files { series, from, to } = self else { return Vec::new() };
+        (*from..*to).map(|number| draft_name(series, number)).collect()
     }
 
     pub fn batches_mut(&mut self) -> &mut [Sealed] {

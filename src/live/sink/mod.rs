@@ -14,5 +14,5 @@ mod table;
 
 pub use self::appender::Appender;
 pub use self::console::Console;
-pub use self::contract::{Sink, SinkContext, Staged, foreign_state};
+pub use self::contract::{Sink, SinkContext, Staged, draft_name, foreign_state};
 pub use self::table::{Mapping, TableSink, check_stored};

@@ -43,6 +43,13 @@ pub struct JournalEnd {
     length: u64,
 }
 
+impl JournalEnd {
+    /// The journal's file, and how much of it counts.
+    pub(crate) fn extent(self, stem: &Path) -> (PathBuf, u64) {
+        (path(stem, self.generation), self.length)
+    }
+}
+
 pub(super) struct Journal {
     stem: PathBuf,
     file: Arc<File>,

@@ -21,6 +21,7 @@ use fluss_functions::Dialect;
 use super::rowtime::RowTime;
 
 const WATERMARK: &str = "schema.watermark.0";
+const HIDDEN: &str = "fluss.hidden";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Declared {
@@ -64,6 +65,14 @@ fn parse(state: &SessionState, sql: &str, columns: &DFSchema) -> Result<Expr> {
 }
 
 impl Declared {
+    /// `stored` with the other columns of `source`, which computed columns can read and no query sees.
+    pub fn with_hidden(stored: &Schema, source: &Schema) -> Schema {
+        let others = source.fields().iter().skip(stored.fields().len());
+        let mark = || [(HIDDEN.to_owned(), String::new())].into();
+        let others = others.map(|field| Arc::new(field.as_ref().clone().with_metadata(mark())));
+        Schema::new(stored.fields().iter().cloned().chain(others).collect::<Vec<_>>())
+    }
+
     pub fn of(properties: &BTreeMap<String, String>) -> Self {
         let get = |owner: &str, part: &str| properties.get(&format!("{owner}.{part}")).cloned();
         let column = |key: &String| {
@@ -119,7 +128,12 @@ impl Declared {
     pub fn columns(&self, stored: &Schema, state: &SessionState) -> Result<Vec<(String, Expr)>> {
         let schema = DFSchema::try_from(stored.clone())?;
         let own = |name: &String| (name.clone(), Expr::Column(Column::from_name(name)));
-        let mut columns: Vec<_> = stored.fields().iter().map(|field| own(field.name())).collect();
+        let mut columns: Vec<_> = stored
+            .fields()
+            .iter()
+            .filter(|field| !field.metadata().contains_key(HIDDEN))
+            .map(|field| own(field.name()))
+            .collect();
         for (place, Computed { name, expr, .. }) in &self.computed {
             let expr = parse(state, expr, &schema)
                 .map_err(|e| e.context(format_args!("computed column '{name}'")))?;

@@ -39,6 +39,8 @@ pub struct Demand {
     pub filters: Vec<Arc<dyn PhysicalExpr>>,
     /// Whether no later process will resume from the positions.
     pub is_passing: bool,
+    /// About how many rows a batch may have, if that is fewer than usual.
+    pub batch_rows: Option<usize>,
     pub pool: Option<Arc<dyn MemoryPool>>,
     /// Where the reader's counters are shown.
     pub metrics: ExecutionPlanMetricsSet,
@@ -73,7 +75,7 @@ impl ChangeStream {
                 false => Some(ExprPredicate::new(&all, &demand.filters, &[])? as _),
             },
             limit: None,
-            batch_rows: 8192,
+            batch_rows: demand.batch_rows.unwrap_or(usize::MAX).clamp(1, 8192),
             pollers: 1,
             resumable: !demand.is_passing,
             memory: PoolMemory::new(&pool, format!("ChangeStream[{}]", source.name())),

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, TimeUnit};
 use fluss_core::error::{Error, Result};
 
-use super::avro::{self, AvroDecoder};
+use super::avro::{self, AvroDecoder, DeclaredAvro};
+use super::delimited::DelimitedDecoder;
 use super::json::JsonDecoder;
 use super::pair::{self, PairDecoder, Part};
 use super::primitive::PrimitiveDecoder;
@@ -39,6 +40,17 @@ impl Decoding {
     pub(crate) fn declared(spec: &Spec) -> Result<Option<Self>> {
         let decoder: Arc<dyn PulsarDecoder> = match (&spec.decoder, &spec.columns, spec.format) {
             (Some(decoder), ..) => Arc::clone(decoder),
+            (_, Some(columns), Format::Avro) => {
+                Arc::new(DeclaredAvro::new(columns, spec.avro_row_nullable)?)
+            }
+            (_, Some(columns), Format::Csv | Format::Delimited) => {
+                let delimiter = spec.field_delimiter.as_deref().unwrap_or(",");
+                Arc::new(DelimitedDecoder::new(
+                    columns.clone(),
+                    delimiter,
+                    spec.format == Format::Csv,
+                )?)
+            }
             (_, Some(columns), _) => Arc::new(JsonDecoder::new(columns.clone())?),
             (.., Format::Text) => Arc::new(PrimitiveDecoder(DataType::Utf8)),
             (.., Format::Bytes) => Arc::new(PrimitiveDecoder(DataType::Binary)),

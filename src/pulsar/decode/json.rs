@@ -5,10 +5,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayData, Decimal128Array, RecordBatch, StringArray, make_array};
+use arrow::array::{
+    Array, ArrayData, BinaryArray, Decimal128Array, RecordBatch, StringArray, make_array,
+};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
+use arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef};
 use arrow::json::ReaderBuilder;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use fluss_core::decimal::parse_decimal;
 use fluss_core::error::{Error, Result};
 
@@ -26,18 +29,6 @@ pub(super) struct JsonDecoder {
 
 impl JsonDecoder {
     pub(super) fn new(columns: Fields) -> Result<Self> {
-        // Arrow would read a binary column as hexadecimal, but producers write Base64.
-        let is_binary = |field: &Field| {
-            matches!(
-                field.data_type(),
-                DataType::Binary | DataType::LargeBinary | DataType::BinaryView
-            )
-        };
-        if columns.iter().any(|field| is_binary(field)) {
-            return Err(Error::unsupported(
-                "JSON has no bytes. Declare a string, and use decode(column, 'base64').",
-            ));
-        }
         let schema = Arc::new(Schema::new(nullable(&columns)));
         ReaderBuilder::new(Arc::clone(&schema)).build_decoder().map_err(Error::unsupported)?;
         let [spelled, in_parts] = [false, true].map(|in_parts| {
@@ -103,7 +94,9 @@ fn spelled(field: &FieldRef, in_parts: bool) -> FieldRef {
     let spelled = |field| spelled(field, in_parts);
     let data_type = match field.data_type() {
         time if in_parts && java_time::is_local(time) => DataType::new_list(DataType::Int64, true),
+        // Arrow would read bytes as hexadecimal, but producers write Base64.
         DataType::Timestamp(..) => DataType::Utf8,
+        bytes if bytes.is_binary() => DataType::Utf8,
         number if digits(number).is_some() => DataType::Utf8,
         DataType::Struct(fields) => DataType::Struct(fields.iter().map(spelled).collect()),
         DataType::List(item) => DataType::List(spelled(item)),
@@ -122,6 +115,20 @@ fn exact(values: ArrayData, to: &DataType) -> Result<ArrayData> {
     }
     if let Some((precision, scale)) = digits(to) {
         return numbers(&StringArray::from(values), to, precision, scale);
+    }
+    if to.is_binary() {
+        let texts = StringArray::from(values);
+        let decoded =
+            texts.iter().map(|text| text.map(|text| BASE64_STANDARD.decode(text)).transpose());
+        let decoded = decoded
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(|e| Error::corrupt(format!("it is not Base64: {e}")))?;
+        return Ok(cast_with_options(
+            &BinaryArray::from_iter(decoded),
+            to,
+            &CastOptions { safe: false, ..CastOptions::default() },
+        )?
+        .to_data());
     }
     if java_time::is_local(to) && matches!(values.data_type(), DataType::List(_)) {
         return Ok(java_time::from_parts(&values.into(), to)?.to_data());

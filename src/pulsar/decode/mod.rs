@@ -2,6 +2,7 @@
 
 mod avro;
 mod decoding;
+mod delimited;
 mod guard;
 mod java_time;
 mod json;

@@ -4,7 +4,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use fluss_client::format::Column;
 use fluss_core::error::{Error, Result, did_you_mean};
 use fluss_core::options::parse_duration;
-use fluss_core::types::{Tokens, TypeParser, is_word, quote_name, quote_text};
+use fluss_core::types::{SqlType, Tokens, TypeParser, is_word, quote_name, quote_text, render};
 use fluss_live::tables::{Computed, Strategy};
 
 use super::names::{Scope, comment, options, stored, table};
@@ -173,7 +173,7 @@ fn excluded(tokens: &mut Tokens) -> Result<Vec<Feature>> {
         match FEATURES.iter().find(|(word, _)| tokens.words(word)) {
             Some((_, feature)) => named.push((*feature, excludes)),
             None if tokens.words("ALL") => excludes_all = excludes,
-            // No table here has metadata columns.
+            // They count as generated columns.
             None if tokens.words("METADATA") => {}
             None => {
                 return Err(tokens
@@ -240,8 +240,17 @@ fn element(tokens: &mut Tokens, spec: &mut TableSpec) -> Result<()> {
         key
     } else {
         let name = tokens.identifier()?;
-        let (column, is_key) =
-            column(tokens, &name).map_err(|e| e.context(format_args!("column '{name}'")))?;
+        let failed = |error: Error| error.context(format_args!("column '{name}'"));
+        let data_type = TYPES.parse(tokens).map_err(failed)?;
+        if tokens.words("METADATA") {
+            let computed = metadata(tokens, &name, &data_type).map_err(failed)?;
+            spec.declared
+                .computed
+                .insert(spec.columns.len() + spec.declared.computed.len(), computed);
+            spec.has_metadata = true;
+            return Ok(());
+        }
+        let (column, is_key) = column(tokens, &name, data_type).map_err(failed)?;
         spec.columns.push(column);
         if !is_key {
             return Ok(());
@@ -257,14 +266,18 @@ fn element(tokens: &mut Tokens, spec: &mut TableSpec) -> Result<()> {
     Ok(())
 }
 
-/// A column, and whether it is the primary key.
-fn column(tokens: &mut Tokens, name: &str) -> Result<(Column, bool)> {
-    let mut column = Column {
-        name: name.to_owned(),
-        data_type: TYPES.parse(tokens)?,
-        comment: None,
-        aggregate: None,
-    };
+/// What follows `METADATA`, as a column that is computed from one that a connector adds.
+fn metadata(tokens: &mut Tokens, name: &str, data_type: &SqlType) -> Result<Computed> {
+    let key = if tokens.words("FROM") { tokens.string()? } else { name.to_owned() };
+    tokens.words("VIRTUAL");
+    let added = quote_name(&format!("__{key}"));
+    let expr = format!("CAST({added} AS {})", render(&data_type.clone().with_nullable(true)));
+    Ok(Computed { name: name.to_owned(), expr, comment: comment(tokens)?, ..Computed::default() })
+}
+
+/// What follows a column's type, and whether the column is the primary key.
+fn column(tokens: &mut Tokens, name: &str, data_type: SqlType) -> Result<(Column, bool)> {
+    let mut column = Column { name: name.to_owned(), data_type, comment: None, aggregate: None };
     let mut is_key = false;
     loop {
         if tokens.words("NOT NULL") {

@@ -135,3 +135,49 @@ async fn protobuf_is_read_by_either_kind_of_its_schema() {
     let sql = format!("SELECT kind, number, name, packed, options FROM {}", scan("listed", ""));
     Db::new().await.check(&sql, &["8|4|x|false|[0a016f]"]).await;
 }
+
+#[tokio::test]
+async fn declared_columns_read_csv_text_and_unregistered_avro() {
+    let db = Db::new().await;
+    let columns = "schema => 'id TINYINT, name STRING, ok BOOLEAN, tags ARRAY<INT>'";
+    let rows = ["1|a,\"b\"|true|[1, 2]|+I", "2|NULL|false|NULL|+I"];
+    broker().send("as-csv", json!({"values": ["1,\"a,\"\"b\"\"\",TRUE,1\u{2}2\r\n", " 2,,0,"]}));
+    db.check(
+        &format!("SELECT * FROM {}", scan("as-csv", &format!(", format => 'csv', {columns}"))),
+        &rows,
+    )
+    .await;
+    broker().send("as-text", json!({"values": ["1::a,\"b\"::true::1\u{2}2", "2::::false::"]}));
+    let text = format!(", format => 'text', {columns}");
+    db.check(
+        &format!("SELECT * FROM {}", scan("as-text", &format!("{text}, field_delimiter => '::'"))),
+        &rows,
+    )
+    .await;
+    db.refuses(&format!("SELECT * FROM {}", scan("as-text", &text)), "2 fields for 4 columns")
+        .await;
+
+    let field = |name, kind| json!({"name": name, "type": kind});
+    let fields = [
+        field("id", json!("int")),
+        field("m", json!({"type": "map", "values": "int"})),
+        field("at", json!("long")),
+    ];
+    let schema = json!({"type": "record", "name": "r", "fields": fields});
+    broker().send(
+        "as-avro",
+        json!({"unregistered": schema, "values": [{"id": 7, "m": {"a": 1}, "at": 1500}]}),
+    );
+    let avro = |columns| {
+        format!(
+            "SELECT * FROM {}",
+            scan("as-avro", &format!(", format => 'avro', schema => '{columns}'"))
+        )
+    };
+    db.check(
+        &avro("id TINYINT, m MAP<STRING, SMALLINT>, at TIMESTAMP"),
+        &["7|{a: 1}|1970-01-01T00:00:01.500|+I"],
+    )
+    .await;
+    db.refuses(&avro("id INT"), "other columns").await;
+}

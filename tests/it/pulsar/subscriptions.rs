@@ -114,3 +114,61 @@ async fn killed_job_moves_a_topic_into_fluss_exactly_once() {
     }
     db.check("SELECT count(*), count(DISTINCT id) FROM moved", &["8000|8000"]).await;
 }
+
+#[tokio::test]
+async fn query_that_commits_by_itself_goes_on_from_its_subscription() {
+    let db = Db::new().await;
+    let options = format!(
+        "{IDS}, subscription => 's', start => 'subscription', auto_commit_interval => '1s'"
+    );
+    for ids in [0..30, 30..40] {
+        publish(broker(), "by-itself", ids.clone());
+        assert_eq!(
+            db.rows(&format!("SELECT * FROM {}", scan("by-itself", &options))).await,
+            inserts(ids)
+        );
+    }
+    assert_eq!(backlogs("by-itself")["s"], 0);
+}
+
+#[tokio::test]
+async fn java_clients_options_reach_the_broker_or_are_refused() {
+    publish(broker(), "optioned", 0..30);
+    let table = datafusion_fluss::PulsarTable::builder(&broker().url, "optioned")
+        .stop(datafusion_fluss::PulsarStop::Never)
+        .option("schema", "id BIGINT")
+        .option("pulsar.client.authParams", &broker().token)
+        .option(
+            "pulsar.client.authPluginClassName",
+            "org.apache.pulsar.client.impl.auth.AuthenticationToken",
+        )
+        .option("pulsar.client.numIoThreads", "4")
+        .option("pulsar.consumer.consumerName", "me")
+        .option("pulsar.consumer.receiverQueueSize", "3")
+        .option("pulsar.consumer.properties.team", "a,b");
+    let mut stream = table.build().await.unwrap().changes(None).await.unwrap();
+    assert_eq!(take(&mut stream, 30).await, inserts(0..30));
+    assert_eq!(broker().call("consumers", "optioned", json!({})), json!({"me": {"team": "a,b"}}));
+    let refused =
+        follow(broker(), "optioned").option("pulsar.consumer.deadLetterPolicy", "x").build().await;
+    assert!(refused.unwrap_err().to_string().contains("cannot be obeyed"));
+}
+
+#[tokio::test]
+async fn event_times_close_windows() {
+    let db = Db::new().await;
+    for (id, time) in [(1, 1000), (2, 9000), (4, 11_000), (8, 25_000)] {
+        broker().send("timed", json!({"values": [{"id": id}], "key": "k", "time": time}));
+    }
+    db.run(&format!(
+        "SET 'execution.runtime-mode' = 'streaming';
+         CREATE TEMPORARY TABLE t (id BIGINT, at TIMESTAMP_LTZ(3) METADATA FROM 'event_time' VIRTUAL, WATERMARK FOR at AS at)
+         WITH ('connector' = 'pulsar', 'service-url' = '{}', 'token' = '{}', 'topics' = 'timed')",
+        broker().url,
+        broker().token
+    ))
+    .await;
+    let windows = "SELECT sum(id) FROM TABLE(TUMBLE(TABLE t, DESCRIPTOR(at), INTERVAL '10' SECOND)) GROUP BY window_start, window_end";
+    db.check(&format!("{windows} LIMIT 2"), &["3|+I", "4|+I"]).await;
+    db.check("SELECT * FROM t LIMIT 1", &["1|1970-01-01T00:00:01Z|+I"]).await;
+}

@@ -43,17 +43,25 @@ pub fn broker() -> &'static Broker {
 
 /// The class path of the broker and all it depends on, which includes the client.
 static CLASS_PATH: LazyLock<PathBuf> = LazyLock::new(|| {
+    let group = format!("<groupId>org.apache.pulsar</groupId><version>{VERSION}</version>");
+    let dependencies = format!(
+        "<dependencyManagement><dependencies><dependency>{group}<artifactId>pulsar</artifactId>\
+         <type>pom</type><scope>import</scope></dependency></dependencies></dependencyManagement><dependencies>\
+         <dependency>{group}<artifactId>pulsar-broker</artifactId></dependency></dependencies>"
+    );
+    class_path(&format!("pulsar-{VERSION}"), &dependencies)
+});
+
+/// The jars that a POM with these `dependencies` needs. They are kept under `name`.
+pub fn class_path(name: &str, dependencies: &str) -> PathBuf {
     let home = dirs::cache_dir().unwrap().join("datafusion-fluss");
-    let lib = home.join(format!("pulsar-{VERSION}"));
+    let lib = home.join(name);
     if !lib.is_dir() {
         fs::create_dir_all(&home).unwrap();
         let work = tempfile::tempdir_in(&home).unwrap();
-        let group = format!("<groupId>org.apache.pulsar</groupId><version>{VERSION}</version>");
         let pom = format!(
-            "<project><modelVersion>4.0.0</modelVersion><groupId>local</groupId><artifactId>broker</artifactId>\
-             <version>0</version><dependencyManagement><dependencies><dependency>{group}<artifactId>pulsar</artifactId>\
-             <type>pom</type><scope>import</scope></dependency></dependencies></dependencyManagement><dependencies>\
-             <dependency>{group}<artifactId>pulsar-broker</artifactId></dependency></dependencies></project>"
+            "<project><modelVersion>4.0.0</modelVersion><groupId>local</groupId><artifactId>peer</artifactId>\
+             <version>0</version>{dependencies}</project>"
         );
         fs::write(work.path().join("pom.xml"), pom).unwrap();
         run(
@@ -65,7 +73,7 @@ static CLASS_PATH: LazyLock<PathBuf> = LazyLock::new(|| {
         assert!(fs::rename(work.path().join("lib"), &lib).is_ok() || lib.is_dir());
     }
     lib.join("*")
-});
+}
 
 fn run(dir: &Path, program: PathBuf, arguments: &str) {
     let output =
@@ -118,7 +126,7 @@ impl Broker {
              brokerServicePortTls={tls} webServicePort={web} managedLedgerDefaultEnsembleSize=1 \
              managedLedgerDefaultWriteQuorum=1 managedLedgerDefaultAckQuorum=1 allowLoopback=true listeningInterface=lo \
              diskUsageThreshold=0.999 diskUsageWarnThreshold=0.99 defaultRetentionTimeInMinutes=-1 \
-             defaultRetentionSizeInMB=-1 brokerDeleteInactiveTopicsEnabled=false tlsEnabledWithKeyStore=true \
+             defaultRetentionSizeInMB=-1 brokerDeleteInactiveTopicsEnabled=false transactionCoordinatorEnabled=true tlsEnabledWithKeyStore=true \
              tlsKeyStoreType=PKCS12 tlsKeyStore=keys.p12 tlsKeyStorePassword=password authenticationEnabled=true \
              tlsTrustStoreType=PKCS12 tlsTrustStore=keys.p12 tlsTrustStorePassword=password \
              authenticationProviders=org.apache.pulsar.broker.authentication.AuthenticationProviderToken,\

@@ -16,7 +16,7 @@ pub const REGION: &str = "us-east-1";
 pub const ACCESS_KEY: &str = "test-access";
 pub const SECRET_KEY: &str = "test-secret";
 
-const SERVER: &str = "org.gaul:s3proxy:2.6.0:jar:jar-with-dependencies";
+const SERVER: &str = "org.gaul:s3proxy:2.9.0:jar:jar-with-dependencies";
 /// The release of Fluss and of its S3 plugin, which is known to obey the STS endpoint's option.
 const FLUSS: &str = "0.9.1-incubating";
 

@@ -12,7 +12,7 @@ use super::moments::offset_at;
 use super::pattern::{DAYS, Item, MONTHS, Pattern, Style};
 
 /// Appends a time to `out`. With a `zone`, `stored` is an instant in UTC.
-pub(super) fn format(
+pub(crate) fn format(
     pattern: &Pattern,
     stored: NaiveDateTime,
     zone: Option<Tz>,

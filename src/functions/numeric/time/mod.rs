@@ -10,10 +10,13 @@ mod spans;
 mod texts;
 
 pub(super) use self::arithmetic::{repeat_interval, shift};
-pub(super) use self::moments::{Times, build, instant_type, to_utc, zone_of};
-pub(super) use self::parse::{plain_date, plain_time, plain_timestamp};
-pub(super) use self::pattern::is_java_pattern;
-pub(super) use self::spans::{NANOS_PER_DAY, Span, intervals};
+pub(crate) use self::format::format;
+pub(crate) use self::moments::{
+    Times, as_time, build, instant_type, session_zone, to_utc, zone_of,
+};
+pub(crate) use self::parse::{parse, plain_date, plain_time, plain_timestamp};
+pub(crate) use self::pattern::{Pattern, Style, is_java_pattern};
+pub(crate) use self::spans::{NANOS_PER_DAY, Span, intervals};
 use crate::udf::Udf;
 
 pub(super) fn functions() -> Vec<Udf> {

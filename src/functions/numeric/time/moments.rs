@@ -21,7 +21,7 @@ const SECONDS_PER_DAY: i64 = 86_400;
 /// The label of Fluss's instants, and of `PROCTIME()`. It leaves their zone to the session.
 const UTC: &str = "UTC";
 
-pub(super) fn session_zone(config: &ConfigOptions) -> Result<Tz> {
+pub(crate) fn session_zone(config: &ConfigOptions) -> Result<Tz> {
     Ok(config.execution.time_zone.as_deref().unwrap_or(UTC).parse()?)
 }
 
@@ -58,7 +58,7 @@ pub(crate) fn to_utc(zone: Tz, local: NaiveDateTime) -> Option<NaiveDateTime> {
 }
 
 /// The type in which an argument is read as a point in time. Text is read as a `TIMESTAMP`.
-pub(super) fn as_time(given: &DataType) -> Option<DataType> {
+pub(crate) fn as_time(given: &DataType) -> Option<DataType> {
     use DataType::*;
     match given {
         Date32 | Time32(_) | Time64(_) | Timestamp(..) => Some(given.clone()),
@@ -108,7 +108,7 @@ impl Times {
         Ok(Self { ticks, tick: tick(from)?, zone: zone_of(from, config)? })
     }
 
-    pub(super) fn of(args: &Args, index: usize) -> Result<Self> {
+    pub(crate) fn of(args: &Args, index: usize) -> Result<Self> {
         Self::new(&args.array(index)?, args.config())
     }
 

@@ -7,7 +7,7 @@ use super::spans::{NANOS_PER_DAY, NANOS_PER_SECOND, Span};
 
 /// What a text has said so far.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Fields {
+pub(crate) struct Fields {
     year: Option<i64>,
     month: Option<i64>,
     day: Option<i64>,
@@ -41,7 +41,7 @@ impl Fields {
     }
 
     /// The time, if each field is in its range. A day that the month lacks becomes its last.
-    pub(super) fn strict(mut self) -> Option<NaiveDateTime> {
+    pub(crate) fn strict(mut self) -> Option<NaiveDateTime> {
         let is_within = |field: Option<i64>, last| field.is_none_or(|it| (1..=last).contains(&it));
         let is_midnight = (self.minute, self.second, self.nanos) == (0, 0, 0);
         let is_valid = is_within(self.month, 12)
@@ -62,7 +62,7 @@ impl Fields {
 }
 
 /// The fields of `text`. A lenient pattern ignores what follows them.
-pub(super) fn parse(pattern: &Pattern, text: &str) -> Option<Fields> {
+pub(crate) fn parse(pattern: &Pattern, text: &str) -> Option<Fields> {
     let mut reader = Reader { rest: text, fields: Fields::default(), style: pattern.style };
     reader.items(&pattern.items)?;
     (reader.rest.is_empty() || pattern.style == Style::Lenient).then_some(reader.fields)

@@ -23,7 +23,7 @@ const MOST_SECTIONS: usize = 16;
 
 /// Flink's functions use two of Java's classes, which read some letters differently.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Style {
+pub(crate) enum Style {
     /// `DateTimeFormatter`. `S` is a fraction, `u` the year, and `[…]` may be left out.
     Strict,
     /// `SimpleDateFormat`. `S` counts milliseconds, `u` is the day of the week, and parsing is lenient.
@@ -39,13 +39,13 @@ pub(super) enum Item {
 }
 
 #[derive(Debug)]
-pub(super) struct Pattern {
+pub(crate) struct Pattern {
     pub(super) items: Vec<Item>,
     pub(super) style: Style,
 }
 
 impl Pattern {
-    pub(super) fn for_writing(text: &str, style: Style) -> Result<Self> {
+    pub(crate) fn for_writing(text: &str, style: Style) -> Result<Self> {
         let letters = match style {
             Style::Strict => "GuyYQqMLwWdDEecahHkKmsSnXxZz",
             Style::Lenient => "GyYMLwWdDFEuahHkKmsSXZz",
@@ -53,7 +53,7 @@ impl Pattern {
         Self::new(text, style, letters)
     }
 
-    pub(super) fn for_reading(text: &str, style: Style) -> Result<Self> {
+    pub(crate) fn for_reading(text: &str, style: Style) -> Result<Self> {
         let letters = match style {
             Style::Strict => "uyMLdDEahHkKmsSnXxZ",
             Style::Lenient => "yMLdDEahHkKmsSXZ",

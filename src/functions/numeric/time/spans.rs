@@ -45,12 +45,12 @@ impl Span {
         })
     }
 
-    pub(super) fn is_part_of_day(self) -> bool {
+    pub(crate) fn is_part_of_day(self) -> bool {
         matches!(self, Self::Nanos(nanos) if nanos < NANOS_PER_DAY)
     }
 
     /// `time` plus `count` units. A day that the month lacks becomes its last.
-    pub(super) fn add(self, time: NaiveDateTime, count: i64) -> Option<NaiveDateTime> {
+    pub(crate) fn add(self, time: NaiveDateTime, count: i64) -> Option<NaiveDateTime> {
         match self {
             _ if count == 0 => Some(time),
             Self::Months(each) => {
@@ -71,7 +71,7 @@ impl Span {
     }
 
     /// The start of the unit that `time` lies in. A week starts on Sunday, and a century in its year 1.
-    pub(super) fn floor(self, time: NaiveDateTime) -> Option<NaiveDateTime> {
+    pub(crate) fn floor(self, time: NaiveDateTime) -> Option<NaiveDateTime> {
         let nanos = i64::from(time.nanosecond());
         let beyond = match self {
             Self::Months(each) => {
@@ -91,7 +91,7 @@ impl Span {
     }
 
     /// How many whole units lie between two times.
-    pub(super) fn between(self, from: NaiveDateTime, to: NaiveDateTime) -> Option<i64> {
+    pub(crate) fn between(self, from: NaiveDateTime, to: NaiveDateTime) -> Option<i64> {
         match self {
             _ if from > to => self.between(to, from).map(|count| -count),
             Self::Months(each) => {

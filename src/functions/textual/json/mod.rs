@@ -13,6 +13,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::ScalarUDF;
 use datafusion_functions_json::udfs::{json_as_text_udf, json_get_json_udf};
 
+pub(crate) use self::read::json_at;
 use crate::args::Args;
 use crate::udf::Udf;
 

@@ -51,6 +51,22 @@ fn parse(text: &str) -> Option<JsonValue<'_>> {
     (is_closed || next.is_none_or(u8::is_ascii_whitespace)).then_some(value)
 }
 
+/// The JSON at a path in JSON text. A third argument tells whether a miss is NULL, or an error.
+pub(crate) fn json_at(args: &Args) -> Result<ArrayRef> {
+    let (text, spelled, is_lax) = (args.text(0)?, args.literal(1)?, args.literal(2)? == "lax");
+    let path = Path::parse(spelled)?;
+    texts(args, |row, out| match parse(text(row)?).map(|root| path.find(&root)).transpose() {
+        Ok(None | Some(None)) if is_lax => None,
+        Ok(None) => out.check(exec_err!("the text is not JSON")),
+        Ok(Some(None)) => out.check(exec_err!("there is no value at '{spelled}'")),
+        Ok(Some(Some(found))) => {
+            push_json(out, &found);
+            Some(())
+        }
+        Err(error) => out.check(Err(error)),
+    })
+}
+
 fn is_scalar(value: &JsonValue) -> bool {
     !matches!(value, JsonValue::Array(_) | JsonValue::Object(_))
 }

@@ -30,7 +30,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, DFSchemaRef, Result};
+use datafusion::common::{DFSchema, Result};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::simplify::SimplifyContext;
@@ -84,8 +84,7 @@ pub fn analyze(plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan>
 }
 
 /// Simplifies an analysed expression that no optimizer will see.
-pub fn simplify(expr: Expr, schema: &DFSchemaRef) -> Result<Expr> {
-    let context = SimplifyContext::builder().with_schema(Arc::clone(schema)).build();
+pub fn simplify(expr: Expr, context: SimplifyContext) -> Result<Expr> {
     let expr = protect(expr, &context)?.data;
     ExprSimplifier::new(context).simplify(expr)
 }

@@ -49,6 +49,11 @@ impl Checkpoint {
     pub fn splits(&self) -> &[Split] {
         &self.splits
     }
+
+    #[doc(hidden)]
+    pub fn splits_mut(&mut self) -> &mut [Split] {
+        &mut self.splits
+    }
 }
 
 impl From<Checkpoint> for Stored {

@@ -5,10 +5,12 @@
 //! an error. It also keeps its parsed schema private, and [`lengths`] needs a parsed schema.
 
 mod arrays;
+mod declared;
 mod decoder;
 mod evolution;
 mod lengths;
 mod schema;
 
+pub(super) use self::declared::DeclaredAvro;
 pub(super) use self::decoder::AvroDecoder;
 pub(super) use self::schema::{fields, parse};
