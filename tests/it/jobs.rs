@@ -151,6 +151,9 @@ impl Drop for Run {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!("The job's log:\n{}", self.stderr());
+        }
     }
 }
 

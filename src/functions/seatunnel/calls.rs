@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use arrow::array::timezone::Tz;
 use arrow::datatypes::{DataType as Arrow, Schema};
 use datafusion::error::Result;
 use datafusion::sql::sqlparser::ast::{
@@ -18,7 +19,7 @@ use crate::syntax::{
 /// Functions of ours that have the same name after the prefix, and that DataFusion lacks or means alike.
 const ADDED: &str = "hextoraw rawtohex insert locate regexp_substr split murmur64 soundex space mod sign trim_scale \
     dateadd datediff formatdatetime is_date parsedatetime now current_date current_time vector_dims vector_norm \
-    vector_normalize vector_reduce inner_product cosine_distance l1_distance l2_distance";
+    vector_normalize vector_reduce l1_distance l2_distance";
 
 const ALIASES: [(&str, &str); 8] = [
     ("char", "chr"),
@@ -51,6 +52,7 @@ const SUBSTRING: &str =
 const TRIM: &str = "TRIM, LTRIM, RTRIM, LPAD and RPAD use only the first of the characters given";
 const SPELLING: &str =
     "floats and times become text as in Java, such as 1.0E7 and 2024-02-29T13:04";
+const ZONE: &str = "the clock and FROM_UNIXTIME are in the machine's time zone, and not in UTC";
 
 pub(super) struct Rewriter<'a> {
     pub(super) is_seatunnel: bool,
@@ -213,6 +215,11 @@ impl Rewriter<'_> {
 
     fn call(&mut self, expr: &mut Expr) -> Result<()> {
         let Some(name) = called(expr) else { return Ok(()) };
+        self.adopts(
+            ["now", "current_timestamp", "current_date", "current_time"]
+                .contains(&name.as_str())
+                .then_some(ZONE),
+        );
         let mut args = arguments(expr).unwrap_or_default();
         let find = |pairs: &[(&str, &'static str)]| {
             pairs.iter().find(|pair| pair.0 == name).map(|pair| pair.1)
@@ -260,9 +267,11 @@ impl Rewriter<'_> {
                 target = "parsedatetime";
                 true
             }
-            ("from_unixtime", 2) => literal(1).is_some_and(|it| {
-                ["yy", "MM", "dd", "HH", "mm"].iter().any(|letters| it.contains(letters))
-            }),
+            ("from_unixtime", 2) if literal(1).is_some_and(|it| it.parse::<Tz>().is_err()) => {
+                self.adopts(Some(ZONE));
+                true
+            }
+            ("inner_product" | "cosine_distance", _) => self.adopts(None),
             ("position", 2) => {
                 target = "locate";
                 self.adopts(Some("POSITION(a, b) looks for a in b"))

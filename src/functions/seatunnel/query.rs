@@ -64,10 +64,13 @@ impl Query {
         };
         let done = |flow: ControlFlow<DataFusionError>| flow.break_value().map_or(Ok(()), Err);
         if let Statement::Statement(statement) = &mut statement {
-            if is_seatunnel {
-                name_columns(statement);
-            }
+            let written = items(statement).to_vec();
             done(visit_expressions_mut(&mut **statement, &mut rewrite))?;
+            for (item, written) in items(statement).iter_mut().zip(written) {
+                if is_seatunnel || *item != written {
+                    name(item, &written);
+                }
+            }
         }
         for explosion in &mut explosions {
             done(visit_expressions_mut(&mut explosion.list, &mut rewrite))?;
@@ -108,23 +111,24 @@ fn take_explosions(tokens: &mut Vec<TokenWithSpan>) -> Result<Vec<Explosion>> {
     Ok(all)
 }
 
-/// SeaTunnel names a column by its expression's text, and a row's field by its own name.
-fn name_columns(statement: &mut ast::Statement) {
-    let ast::Statement::Query(query) = statement else { return };
-    let SetExpr::Select(select) = &mut *query.body else { return };
-    for item in &mut select.projection {
-        if let SelectItem::UnnamedExpr(expr) = item {
-            let name = match &*expr {
-                Expr::Identifier(_) => continue,
-                Expr::CompoundIdentifier(parts) => {
-                    parts.last().map(|last| last.value.clone()).unwrap_or_default()
-                }
-                other => other.to_string(),
-            };
-            *item = SelectItem::ExprWithAlias {
-                expr: expr.clone(),
-                alias: Ident::with_quote('"', name),
-            };
+fn items(statement: &mut ast::Statement) -> &mut [SelectItem] {
+    let ast::Statement::Query(query) = statement else { return &mut [] };
+    let SetExpr::Select(select) = &mut *query.body else { return &mut [] };
+    &mut select.projection
+}
+
+/// SeaTunnel names a column by its expression as it is `written`, and a row's field by its own name.
+fn name(item: &mut SelectItem, written: &SelectItem) {
+    let (SelectItem::UnnamedExpr(expr), SelectItem::UnnamedExpr(written)) = (&*item, written)
+    else {
+        return;
+    };
+    let name = match written {
+        Expr::Identifier(_) => return,
+        Expr::CompoundIdentifier(parts) => {
+            parts.last().map(|last| last.value.clone()).unwrap_or_default()
         }
-    }
+        other => other.to_string(),
+    };
+    *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: Ident::with_quote('"', name) };
 }

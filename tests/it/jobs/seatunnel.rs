@@ -102,6 +102,7 @@ fn what_later_releases_have_added_runs() {
     for (list, expected) in [
         ("MURMUR64('hello world')", "5998619086395760910"),
         ("TRIM_SCALE(m), TRIM_SCALE(n * 10)", "12.3, 70"),
+        ("RAWTOHEX(CAST(t AS BYTES)), CAST(n AS BYTE), ROUND(b, -2)", "6f, 7, 1709211800"),
         ("MULTI_IF(n > 9, 'a', n > 1, 'b', 'c')", "b"),
         ("TRY_CAST(s AS INT), TRY_CAST('12' AS LONG), CAST('true' AS BOOLEAN)", "NULL, 12, true"),
         ("ARRAY_MAX(ARRAY(1, n)), ARRAY_MIN(ARRAY(1, n))", "7, 1"),

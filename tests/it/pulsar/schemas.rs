@@ -179,5 +179,5 @@ async fn declared_columns_read_csv_text_and_unregistered_avro() {
         &["7|{a: 1}|1970-01-01T00:00:01.500|+I"],
     )
     .await;
-    db.refuses(&avro("id INT"), "other columns").await;
+    db.refuses(&avro("id INT"), "bytes are left").await;
 }

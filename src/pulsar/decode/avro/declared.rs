@@ -29,10 +29,8 @@ impl PulsarDecoder for DeclaredAvro {
     }
 
     fn decode(&self, payloads: &[&[u8]]) -> Result<RecordBatch> {
-        let (rows, strict) = (
-            self.avro.decode_whole(payloads)?,
-            CastOptions { safe: false, ..CastOptions::default() },
-        );
+        let (rows, strict) =
+            (self.avro.decode(payloads)?, CastOptions { safe: false, ..CastOptions::default() });
         let columns = rows.columns().iter().zip(self.schema.fields());
         let columns =
             columns.map(|(values, field)| cast_with_options(values, field.data_type(), &strict));

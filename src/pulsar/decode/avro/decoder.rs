@@ -35,22 +35,6 @@ impl AvroDecoder {
         Ok(Self { writer, reader: differs.then_some(reader), schema })
     }
 
-    /// Decodes payloads whose schema is only presumed. Bytes that are left over show that it is another.
-    pub(super) fn decode_whole(&self, payloads: &[&[u8]]) -> Result<RecordBatch> {
-        let rows = self.decode(payloads)?;
-        for mut rest in payloads.iter().copied() {
-            guarded(|| {
-                apache_avro::from_avro_datum(&self.writer, &mut rest, None).map_err(Error::corrupt)
-            })?;
-            if !rest.is_empty() {
-                return Err(Error::corrupt(
-                    "it was written with other columns than the declared ones",
-                ));
-            }
-        }
-        Ok(rows)
-    }
-
     fn value(&self, mut payload: &[u8], names: &NamesRef<'_>) -> Result<Value> {
         lengths::check(payload, &self.writer, names)?;
         guarded(|| {
