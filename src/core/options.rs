@@ -58,14 +58,17 @@ pub fn parse_size(text: &str) -> Result<usize> {
         .ok_or_else(|| Error::invalid(format!("'{text}' is not a size such as '512kb' or '64mb'")))
 }
 
+/// Some programs write every number of a JSON file with a point.
+fn whole(text: &str) -> Option<usize> {
+    text.trim().strip_suffix(".0").unwrap_or(text.trim()).parse().ok()
+}
+
 pub fn parse_count(text: &str) -> Result<usize> {
-    text.trim()
-        .parse()
-        .map_err(|_| Error::invalid(format!("'{text}' is not a whole number, 0 or more")))
+    whole(text).ok_or_else(|| Error::invalid(format!("'{text}' is not a whole number, 0 or more")))
 }
 
 pub fn parse_positive(text: &str) -> Result<usize> {
-    let number = text.trim().parse().ok().filter(|n| *n > 0);
+    let number = whole(text).filter(|n| *n > 0);
     number.ok_or_else(|| Error::invalid(format!("'{text}' is not a whole number greater than 0")))
 }
 

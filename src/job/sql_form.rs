@@ -16,9 +16,8 @@ use serde_json::Value;
 
 /// The job as HOCON, if `text` is of this form: it declares a table without columns, as a source or a sink.
 pub(crate) fn to_hocon(text: &str) -> Option<Result<String>> {
-    let all = Tokenizer::new(&GenericDialect, text.trim_start_matches('\u{feff}'))
-        .tokenize_with_location()
-        .ok()?;
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    let all = Tokenizer::new(&GenericDialect, &text).tokenize_with_location().ok()?;
     let is_blank = |statement: &&[TokenWithSpan]| Tokens::new(statement).peek(0).is_none();
     let statements: Vec<_> =
         all.split(|it| it.token == Token::SemiColon).filter(|it| !is_blank(it)).collect();

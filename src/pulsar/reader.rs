@@ -1,6 +1,6 @@
 //! Reads one partition of a topic into chunks, and reconnects when its connection is lost.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -71,7 +71,6 @@ impl Reader for PulsarReader {
             is_behind: false,
             window: FIRST_PERMITS,
             assembly: Assembly::default(),
-            yielded: HashSet::new(),
             messages: Vec::new(),
             decoders: HashMap::new(),
         };
@@ -108,8 +107,6 @@ struct Read {
     /// How many messages to ask for ahead.
     window: usize,
     assembly: Assembly,
-    /// The entries that a shared read had yielded, and not acknowledged, when the link was made.
-    yielded: HashSet<Id>,
     /// The messages of the next chunk.
     messages: Vec<Message>,
     /// The decoder for each version of the schema that has been met on this link.
@@ -227,9 +224,7 @@ impl Read {
         // The broker sends the chunks again, and a topic that was made anew counts its versions anew.
         (self.assembly, self.decoders) = Default::default();
         if let Some(shared) = access.shared() {
-            let joined;
-            (joined, self.yielded) = shared.rejoin(&self.id).await?;
-            let link = Link::new(joined);
+            let link = Link::new(shared.rejoin(&self.id).await?);
             shared.read_by(&self.id, &link.consumer);
             return Ok(link);
         }
@@ -340,7 +335,7 @@ impl Read {
         let (spec, is_shared) = (&self.reader.access.spec, self.reader.access.shared().is_some());
         let (mut size, entry) = (bytes.len(), Entry::parse(id, bytes)?);
         let permits = entry.permits();
-        if self.yielded.contains(&id) {
+        if self.reader.access.shared().is_some_and(|shared| !shared.receive(&self.id, id)) {
             return Ok((permits, size));
         }
         if let Some(entry) = self.assembly.add(entry, !is_shared)? {

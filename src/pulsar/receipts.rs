@@ -8,7 +8,7 @@
 //! before it reads. That alone is enough for one consumer. With several, the transaction keeps the
 //! entries from the others meanwhile, and fails if one of them has been given an entry too.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fluss_core::error::{Error, ErrorKind, Result};
 use fluss_core::runtime::Backoff;
@@ -122,6 +122,7 @@ async fn claim(
     entries: &[(&SplitId, &[Id])],
 ) -> Result<Transaction> {
     let (client, coordinators) = member.service();
+    let began = Instant::now();
     let named = |(id, _): &(&SplitId, _)| TopicSubscription {
         topic: topic::name(id),
         subscription: member.name().to_owned(),
@@ -139,7 +140,13 @@ async fn claim(
                     .await?;
             }
         }
-        Ok::<_, Error>(())
+        // It must not expire between the checkpoint and its commit.
+        match began.elapsed() > timeout / 2 {
+            true => {
+                Err(Error::unavailable("acknowledging took over half of 'transaction_timeout'"))
+            }
+            false => Ok(()),
+        }
     };
     let Err(error) = acknowledge.await else { return Ok(transaction) };
     client.retry(|| coordinators.end(client, transaction, true)).await?;
@@ -162,6 +169,12 @@ pub(crate) async fn commit(member: &Member, splits: &[Split]) -> Result<bool> {
     };
     let (client, coordinators) = member.service();
     let is_committed = client.retry(|| coordinators.end(client, transaction, false)).await?;
+    if !is_committed {
+        log::warn!(
+            "a transaction had ended before it was committed, so other consumers may get its messages too. \
+             Raise 'transaction_timeout'."
+        );
+    }
     for (id, receipt) in receipts {
         if !is_committed {
             receipt.redeem(member, id).await?;

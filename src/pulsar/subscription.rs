@@ -61,6 +61,8 @@ struct State {
     count: i64,
     /// The entries that a shared read has yielded, each with the count after it.
     unacknowledged: VecDeque<(i64, Id)>,
+    /// Those, and the ones that it is yet to yield.
+    received: HashSet<Id>,
 }
 
 impl fmt::Debug for Subscription {
@@ -206,12 +208,18 @@ impl Member {
         })
     }
 
-    /// Attaches the consumer of a shared read. Also gives the entries that it may be sent again, although
-    /// they have been yielded.
-    pub(crate) async fn rejoin(&self, id: &SplitId) -> Result<((Consumer, Inbox), HashSet<Id>)> {
-        let yielded =
-            self.with(id, |state| state.unacknowledged.iter().map(|(_, id)| *id).collect());
-        Ok((self.join(id, true).await?, yielded))
+    /// Attaches the consumer of a shared read, which has dropped what it had not yet yielded.
+    pub(crate) async fn rejoin(&self, id: &SplitId) -> Result<(Consumer, Inbox)> {
+        self.with(id, |state| {
+            state.received = state.unacknowledged.iter().map(|(_, id)| *id).collect()
+        });
+        self.join(id, true).await
+    }
+
+    /// Notes an entry of a shared read, and tells whether it is new. A broker sends entries again to a
+    /// new consumer, and to any when a transaction is aborted.
+    pub(crate) fn receive(&self, id: &SplitId, entry: Id) -> bool {
+        self.with(id, |state| state.received.insert(entry))
     }
 
     pub(crate) fn read_by(&self, id: &SplitId, consumer: &Arc<Consumer>) {
@@ -274,7 +282,13 @@ impl Member {
 
     /// Notes that the entries up to `count` are acknowledged.
     pub(crate) fn settle(&self, id: &SplitId, count: i64) {
-        self.with(id, |state| state.unacknowledged.retain(|(number, _)| *number > count));
+        self.with(id, |state| {
+            while let Some((_, entry)) =
+                state.unacknowledged.pop_front_if(|(number, _)| *number <= count)
+            {
+                state.received.remove(&entry);
+            }
+        });
     }
 
     /// The consumer of a shared read. It reconnects only when it is read, so another may stand in.

@@ -8,6 +8,8 @@ async fn sql_examples_run() {
     let pages = [
         include_str!("../../docs/ddl.md"),
         include_str!("../../docs/flink-sql.md"),
+        include_str!("../../docs/functions.md"),
+        include_str!("../../docs/functions-text.md"),
         include_str!("../../docs/live.md"),
         include_str!("../../docs/reading.md"),
         include_str!("../../docs/streams.md"),

@@ -39,6 +39,16 @@ fn columns(fields: &[(&str, &str)]) -> String {
             "long" => "BIGINT".to_owned(),
             "null" => "STRING".to_owned(),
             "float_vector" => "ARRAY<FLOAT>".to_owned(),
+            // A row inside a type is spelled `{ id = int }`, with commas or line ends between fields.
+            _ if data_type.contains('{') => {
+                let lines: Vec<_> = data_type
+                    .lines()
+                    .map(|line| line.trim().trim_end_matches(','))
+                    .filter(|line| !line.is_empty())
+                    .collect();
+                let text = lines.join(",").replace("{,", "{").replace(",}", "}");
+                text.replace(['=', ':', '"'], " ").replace('{', "ROW<").replace('}', ">")
+            }
             _ => data_type.to_owned(),
         };
         all.push(format!("{} {data_type}", quote_name(head(path))));

@@ -21,12 +21,11 @@ const ADDED: &str = "hextoraw rawtohex insert locate regexp_substr split murmur6
     dateadd datediff formatdatetime is_date parsedatetime now current_date current_time vector_dims vector_norm \
     vector_normalize vector_reduce l1_distance l2_distance";
 
-const ALIASES: [(&str, &str); 8] = [
+const ALIASES: [(&str, &str); 7] = [
     ("char", "chr"),
     ("lcase", "lower"),
     ("ucase", "upper"),
     ("array", "make_array"),
-    ("ceiling", "seatunnel_ceil"),
     ("truncate", "seatunnel_trunc"),
     ("timestampadd", "seatunnel_dateadd"),
     ("current_timestamp", "seatunnel_now"),
@@ -37,7 +36,7 @@ const FIELDS: [(&str, &str); 10] = [
     ("year", "YEAR"),
     ("quarter", "QUARTER"),
     ("month", "MONTH"),
-    ("week", "WEEK"),
+    ("week", "WEEK()"),
     ("day_of_year", "DOY"),
     ("day_of_month", "DAY"),
     ("day_of_week", "ISODOW"),
@@ -59,6 +58,10 @@ pub(super) struct Rewriter<'a> {
     pub(super) input: &'a Schema,
     /// What is otherwise in SeaTunnel, each as a clause.
     pub(super) differences: BTreeSet<&'static str>,
+}
+
+fn whole(number: Expr) -> Expr {
+    cast(number, DataType::Int(None))
 }
 
 fn is_one_letter(expr: &Expr) -> bool {
@@ -143,10 +146,10 @@ impl Rewriter<'_> {
                 ours("trim", vec![Some(take(value)), letters.pop()])
             }
             Expr::Ceil { expr: value, .. } if self.adopts(None) => {
-                ours("ceil", vec![Some(take(value))])
+                whole(ours("ceil", vec![Some(take(value))]))
             }
             Expr::Floor { expr: value, .. } if self.adopts(None) => {
-                ours("floor", vec![Some(take(value))])
+                whole(ours("floor", vec![Some(take(value))]))
             }
             Expr::Extract { field, expr: value, .. } => {
                 let field = field.to_string().to_uppercase();
@@ -247,6 +250,11 @@ impl Rewriter<'_> {
             ("rand" | "random", 1) => {
                 target = "rand";
                 true
+            }
+            ("ceiling", _) => {
+                rename(expr, "seatunnel_ceil");
+                *expr = whole(take(expr));
+                return Ok(());
             }
             ("multi_if", count) if count % 2 == 1 => {
                 let mut all: Vec<_> = args.iter_mut().map(|arg| take(arg)).collect();

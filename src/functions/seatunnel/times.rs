@@ -222,6 +222,8 @@ fn extract(args: &Args) -> Result<ArrayRef> {
         "QUARTER" => |it| it.quarter().into(),
         "MONTH" => |it| it.month().into(),
         "WEEK" => |it| it.iso_week().week().into(),
+        // The function of this name counts from 1 for the days before ISO's first week.
+        "WEEK()" => |it| ((it.ordinal() + 10 - it.weekday().number_from_monday()) / 7 + 1).into(),
         "DAY" => |it| it.day().into(),
         "DOY" | "DAYOFYEAR" => |it| it.ordinal().into(),
         "DOW" | "DAYOFWEEK" => |it| it.weekday().num_days_from_sunday().into(),

@@ -19,7 +19,7 @@ use self::random::Random;
 use crate::plugin::{OUTPUT, Plugin};
 use crate::values;
 
-const IGNORED: &[&str] = &["split.num", "split.read-interval"];
+const IGNORED: &[&str] = &["split.num", "split.row", "split.read-interval"];
 /// SeaTunnel's names of the kinds.
 pub(crate) const KINDS: [(&str, RowKind); 4] = [
     ("INSERT", RowKind::Insert),

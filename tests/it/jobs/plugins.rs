@@ -49,7 +49,7 @@ async fn assert_names_the_rule_that_is_broken() {
     let source = r#"FakeSource { row.num = 2000, parallelism = 2, int.min = 3, int.max = 9, string.length = 4
       tinyint.fake.mode = template, tinyint.template = [5], auto.increment.enabled = true
       schema { primaryKey { name = key, columnNames = [id] }
-        fields { id = bigint, n = int, s = string, y = tinyint, m = "map<string, array<float>>", r { d = date, at = timestamp }, z = "null" } } }"#;
+        fields { id = bigint, n = int, s = string, y = tinyint, m = "map<string, array<float>>", o = "array<{a = int\nb: string}>", r { d = date, at = timestamp }, z = "null" } } }"#;
     let job = |rules: &str| {
         Job::new(
             &db,
@@ -71,6 +71,7 @@ async fn assert_names_the_rule_that_is_broken() {
         value("y", "{ equals_to = 5 }"),
         value("z", "{ rule_type = \"NULL\" }"),
         field("m", "field_type = \"map<string, array<float>>\""),
+        field("o", "field_type = \"array<row<a int, b string>>\""),
         field("r", "field_type { d = date, at = timestamp }"),
     ] {
         job(&rules).succeeds(&[]).await;

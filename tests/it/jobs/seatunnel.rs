@@ -107,7 +107,7 @@ fn what_later_releases_have_added_runs() {
         ("TRY_CAST(s AS INT), TRY_CAST('12' AS LONG), CAST('true' AS BOOLEAN)", "NULL, 12, true"),
         ("ARRAY_MAX(ARRAY(1, n)), ARRAY_MIN(ARRAY(1, n))", "7, 1"),
         (
-            "WEEK(d), EXTRACT(DOW FROM d), EXTRACT(CENTURY FROM d), EXTRACT(MILLISECONDS FROM at)",
+            "EXTRACT(WEEK FROM d), EXTRACT(DOW FROM d), EXTRACT(CENTURY FROM d), EXTRACT(MILLISECONDS FROM at)",
             "9, 4, 21, 5678",
         ),
         ("DATEDIFF(d, DATEADD(d, 14, 'MONTH'), 'MONTH')", "14"),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use rand::prelude::*;
 use serde_json::json;
 
-use super::Job;
+use super::{Job, Run};
 use crate::support::pulsar::broker;
 use crate::support::{Db, eventually};
 
@@ -54,7 +54,7 @@ async fn target(topic: &str) -> Db {
 
 #[tokio::test]
 async fn shared_subscription_is_exactly_once_through_kills_and_unloads() {
-    let in_transactions = ", transactions = true, transaction_timeout = 5s";
+    let in_transactions = ", transactions = true, transaction_timeout = 20s";
     for (kind, more, consumers) in
         [("shared", "", 1), ("shared", in_transactions, 2), ("key_shared", in_transactions, 2)]
     {
@@ -79,7 +79,9 @@ async fn shared_subscription_is_exactly_once_through_kills_and_unloads() {
                 runs.insert(at, jobs[at].start(&[]).await);
             }
         }
+        println!("{topic}");
         assert_once(&db, topic, 6000).await;
+        runs.iter_mut().for_each(Run::assert_alive);
     }
 }
 
