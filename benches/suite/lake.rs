@@ -1,10 +1,8 @@
 //! TPC-H on tables whose rows are mostly in a lake, beside Parquet files and Flink's union read.
 
 use std::fs;
-use std::io::Write;
-use std::process::{Command, Stdio};
 
-use datafusion_fluss::local::{LakeFormat, LocalCluster, Server, maven_jars};
+use datafusion_fluss::local::{LakeFormat, LocalCluster, Server};
 use fluss_client::format::TableName;
 
 use crate::data::{Cluster, LINEITEM, LOG, PK, TPCH, Table, directory};
@@ -181,23 +179,9 @@ fn flink(cluster: &Cluster, format: LakeFormat, database: &str, query: i32) -> R
     if format == LakeFormat::Paimon {
         jars.insert(0, "org.apache.paimon:paimon-flink-1.20:1.3.1");
     }
-    let cores = std::thread::available_parallelism()?.to_string();
-    let mut command = Command::new("bash");
-    command.arg(peers::file("flink/run")).args([&cluster.servers, "batch", &cores]);
-    command.env("FLINKRUN_JARS", std::env::join_paths(maven_jars(&jars)?)?);
-    let mut child =
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-    let sql = queries::text(query)?;
-    writeln!(child.stdin.take().ok_or("Flink has no input")?, "USE {database};\n{sql};\n{sql};")?;
-    let output = child.wait_with_output()?;
-    let (rows, report) = (String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?);
-    if !output.status.success() {
-        return Err(report.into());
-    }
-    let rows: Vec<Vec<_>> =
-        rows.lines().map(|row| row.split('\t').skip(1).map(str::to_owned).collect()).collect();
-    queries::check(query, &rows[rows.len() / 2..])?;
-    let millis =
-        report.lines().rev().find_map(|line| Some(line.strip_prefix("-- ")?.split_once(" ms")?.0));
-    Ok(millis.ok_or("Flink gave no time")?.parse::<f64>()? / 1000.0)
+    let setup = format!("USE {database}");
+    let (rows, seconds) =
+        peers::flink_query(&cluster.servers, &jars, &setup, &queries::text(query)?)?;
+    queries::check(query, &rows)?;
+    Ok(seconds)
 }

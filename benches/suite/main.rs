@@ -63,6 +63,7 @@ const MEASUREMENTS: &str = "Names for --only:
   scale     tenfold, buckets, partitions, batches, delay
   stream    copy, delay
   nexmark   discard, fluss, flink, delay, restart
+  pulsar    flink
   clients   python, flight, crowd
   memory    wide, sort, join, aggregate, flight
   ballista  times, bytes";

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
 use datafusion::prelude::{ParquetReadOptions, SessionContext};
-use datafusion_fluss::local::Server;
+use datafusion_fluss::local::{Server, maven_jars};
 use fluss_rs::client::{EARLIEST_OFFSET, FlussConnection, RecordBatchLogReader};
 use fluss_rs::config::Config;
 use fluss_rs::metadata::TablePath;
@@ -189,6 +189,36 @@ pub fn flink_with_heap(
     let mut process = Process(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?);
     writeln!(process.0.stdin.take().ok_or("Flink has no input")?, "{sql}")?;
     Ok(process)
+}
+
+/// The rows and the seconds of the second run of a batch query in an embedded Flink, which also has
+/// the Maven artifacts `jars`.
+pub fn flink_query(
+    servers: &str,
+    jars: &[&str],
+    setup: &str,
+    sql: &str,
+) -> Result<(Vec<Vec<String>>, f64)> {
+    let cores = std::thread::available_parallelism()?.to_string();
+    let mut command = Command::new("bash");
+    command.arg(file("flink/run")).args([servers, "batch", &cores]);
+    command.env("FLINKRUN_JARS", std::env::join_paths(maven_jars(jars)?)?);
+    let mut child =
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    writeln!(child.stdin.take().ok_or("Flink has no input")?, "{setup};\n{sql};\n{sql};")?;
+    let output = child.wait_with_output()?;
+    let (rows, report) = (String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?);
+    if !output.status.success() {
+        return Err(report.into());
+    }
+    let mut rows: Vec<Vec<_>> =
+        rows.lines().map(|row| row.split('\t').skip(1).map(str::to_owned).collect()).collect();
+    let millis =
+        report.lines().rev().find_map(|line| Some(line.strip_prefix("-- ")?.split_once(" ms")?.0));
+    Ok((
+        rows.split_off(rows.len() / 2),
+        millis.ok_or("Flink gave no time")?.parse::<f64>()? / 1000.0,
+    ))
 }
 
 /// Runs a task of `clients.py`, which checks its own result, and gives its median seconds.

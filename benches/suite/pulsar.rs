@@ -1,14 +1,16 @@
-//! A million JSON messages into Arrow, beside the official Python client.
+//! A million JSON messages into Arrow, beside the official Python client and Flink's source.
 
 use std::process::Command;
 
-use crate::data::directory;
+use crate::data::{Cluster, directory};
 use crate::measure::{NO_CACHE, expect, free_port, number, output, peak_memory, session};
-use crate::peers::{file, python};
+use crate::peers::{file, flink_query, python};
 use crate::report::{sizes, speeds};
 use crate::{Bench, Result};
 
 const MESSAGES: u64 = 1_000_000;
+
+const TOTALS: &str = "sum(id), max(name), max(price)";
 
 /// A broker, which is stopped when this value is dropped.
 struct Broker;
@@ -49,8 +51,36 @@ pub async fn run(bench: &Bench) -> Result {
     let ours = bench.time_sql(&reader, &scan("*", "million"), MESSAGES).await;
     let peer = python(bench, "pulsar", &url);
     speeds("A million JSON messages", &ours, "pulsar-client and pyarrow", &peer);
+    if bench.wants("flink") {
+        let ours = bench.time_sql(&reader, &scan(TOTALS, "million"), 1).await;
+        speeds("An aggregate of all their columns", &ours, "Flink", &flink(&url));
+    }
     let large = peak_memory(&servers, NO_CACHE, &scan("*", "million"), MESSAGES);
     let small = peak_memory(&servers, NO_CACHE, &scan("*", "quarter"), MESSAGES / 4);
     sizes("Its peak memory", &large, "a quarter of them", &small);
     Ok(())
+}
+
+/// The connector's last release is for Flink 1.18.
+fn flink(url: &str) -> Result<f64> {
+    let jars = [
+        "org.apache.flink:flink-connector-pulsar:4.1.0-1.18",
+        "org.apache.flink:flink-json:1.20.3",
+        "org.apache.pulsar:pulsar-client-all:3.0.0",
+        "org.apache.pulsar:pulsar-client-api:3.0.0",
+        "org.apache.pulsar:pulsar-client-admin-api:3.0.0",
+    ];
+    let table = format!(
+        "CREATE TEMPORARY TABLE t (id BIGINT, name STRING, price DOUBLE) WITH ('connector' = 'pulsar', \
+         'service-url' = '{url}', 'topics' = 'million', 'format' = 'json', \
+         'source.start.message-id' = 'earliest', 'source.stop.at-message-id' = 'latest')"
+    );
+    let (rows, seconds) =
+        flink_query(&Cluster::main()?.servers, &jars, &table, &format!("SELECT {TOTALS} FROM t"))?;
+    expect(
+        "sum of ids",
+        rows.concat().first(),
+        Some(&(MESSAGES * (MESSAGES - 1) / 2).to_string()),
+    )?;
+    Ok(seconds)
 }
