@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
-use arrow::compute::{FilterBuilder, take, take_arrays};
+use arrow::compute::{FilterBuilder, take};
 use arrow::datatypes::SchemaRef;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Column;
@@ -112,9 +112,18 @@ impl Calc {
                 Step::Explode { column, is_outer, schema } => {
                     let (picks, elements) = elements(rows.column(*column), *is_outer)?;
                     beside = take(&beside, &picks, None)?;
-                    let mut columns = take_arrays(rows.columns(), &picks, None)?;
-                    columns[*column] = elements;
-                    batch(schema, columns, picks.len())?
+                    let pick = |(at, values): (usize, &ArrayRef)| {
+                        if at == *column {
+                            Ok(Arc::clone(&elements))
+                        } else {
+                            take(values, &picks, None)
+                        }
+                    };
+                    batch(
+                        schema,
+                        rows.columns().iter().enumerate().map(pick).collect::<Result<_, _>>()?,
+                        picks.len(),
+                    )?
                 }
             };
         }

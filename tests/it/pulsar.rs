@@ -8,6 +8,7 @@ mod subscriptions;
 use std::ops::Range;
 
 use datafusion_fluss::{Checkpoint, PulsarMessageId, PulsarStop, PulsarTable, PulsarTableBuilder};
+use futures::TryStreamExt;
 use serde_json::{Value, json};
 
 use crate::support::pulsar::{Broker, broker};
@@ -224,4 +225,26 @@ async fn broker_restart_loses_and_repeats_nothing() {
     broker.restart();
     publish(&broker, "restart", 25..50);
     assert_eq!(take(&mut stream, 25).await, inserts(25..50));
+}
+
+#[tokio::test]
+async fn read_up_to_a_time_takes_on_new_topics_and_fails_if_it_loses_one() {
+    publish(broker(), "until-a", 0..5);
+    let until = |pattern, millis| {
+        let table = PulsarTable::matching(&broker().url, pattern).option("token", &broker().token);
+        let table = table.option("schema", "id BIGINT").option("discovery_interval", "200ms");
+        table.option("receiver_queue_size", "10").stop(PulsarStop::Timestamp(millis)).build()
+    };
+    let now = chrono::Utc::now().timestamp_millis();
+    let mut stream = until("until-.*", now + 3_600_000).await.unwrap().changes(None).await.unwrap();
+    publish(broker(), "until-b", 5..9);
+    assert_eq!(take(&mut stream, 9).await, inserts(0..9));
+
+    publish(broker(), "lost-a", 0..1000);
+    let now = chrono::Utc::now().timestamp_millis();
+    let mut stream = until("lost-.*", now + 1).await.unwrap().changes(None).await.unwrap();
+    assert!(stream.try_next().await.unwrap().is_some());
+    broker().call("delete", "lost-a", json!({}));
+    let error = stream.try_collect::<Vec<_>>().await.unwrap_err();
+    assert!(error.to_string().contains("deleted while it was read"), "{error}");
 }
