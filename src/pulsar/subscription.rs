@@ -61,7 +61,9 @@ struct State {
     count: i64,
     /// The entries that a shared read has yielded, each with the count after it.
     unacknowledged: VecDeque<(i64, Id)>,
-    /// Those, and the ones that it is yet to yield.
+    /// Those that were when its consumer joined. They may come again even after they are acknowledged.
+    before_link: HashSet<Id>,
+    /// What that consumer has received, and is not acknowledged.
     received: HashSet<Id>,
 }
 
@@ -211,7 +213,8 @@ impl Member {
     /// Attaches the consumer of a shared read, which has dropped what it had not yet yielded.
     pub(crate) async fn rejoin(&self, id: &SplitId) -> Result<(Consumer, Inbox)> {
         self.with(id, |state| {
-            state.received = state.unacknowledged.iter().map(|(_, id)| *id).collect()
+            state.received.clear();
+            state.before_link = state.unacknowledged.iter().map(|(_, id)| *id).collect();
         });
         self.join(id, true).await
     }
@@ -219,7 +222,7 @@ impl Member {
     /// Notes an entry of a shared read, and tells whether it is new. A broker sends entries again to a
     /// new consumer, and to any when a transaction is aborted.
     pub(crate) fn receive(&self, id: &SplitId, entry: Id) -> bool {
-        self.with(id, |state| state.received.insert(entry))
+        self.with(id, |state| !state.before_link.contains(&entry) && state.received.insert(entry))
     }
 
     pub(crate) fn read_by(&self, id: &SplitId, consumer: &Arc<Consumer>) {
