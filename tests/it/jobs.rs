@@ -459,7 +459,7 @@ async fn job_that_would_go_wrong_is_refused_before_it_runs() {
     for (text, words) in [
         (text("BATCH", "SELECT * FROM src WHERE k > 0", TO_DST), "WAL"),
         (text("BATCH", "SELECT k AS id, id AS k FROM src", TO_DST), "WAL"),
-        (text("BATCH", "SELECT id, random() AS k FROM src", TO_DST), "random()"),
+        (text("BATCH", "SELECT * FROM src WHERE random() < 0.5", TO_DST), "not deterministic"),
         (copy.replace("= src", "= src, start_mode = latest"), "start_mode=latest"),
         (copy.replace("table = src", "tabel = src"), "'tabel'"),
         (copy.replace("= dst", "= absent"), "absent"),
