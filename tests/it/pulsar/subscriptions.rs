@@ -158,12 +158,12 @@ async fn java_clients_options_reach_the_broker_or_are_refused() {
 async fn event_times_close_windows() {
     let db = Db::new().await;
     for (id, time) in [(1, 1000), (2, 9000), (4, 11_000), (8, 25_000)] {
-        broker().send("windowed", json!({"values": [{"id": id}], "key": "k", "time": time}));
+        broker().send("timed-windows", json!({"values": [{"id": id}], "key": "k", "time": time}));
     }
     db.run(&format!(
         "SET 'execution.runtime-mode' = 'streaming';
          CREATE TEMPORARY TABLE t (id BIGINT, at TIMESTAMP_LTZ(3) METADATA FROM 'event_time' VIRTUAL, WATERMARK FOR at AS at)
-         WITH ('connector' = 'pulsar', 'service-url' = '{}', 'token' = '{}', 'topics' = 'windowed')",
+         WITH ('connector' = 'pulsar', 'service-url' = '{}', 'token' = '{}', 'topics' = 'timed-windows')",
         broker().url,
         broker().token
     ))
