@@ -33,6 +33,8 @@ async fn kills_while_leaders_move_leave_every_target_exact() {
     let cluster = cluster_builder()
         .tablet_servers(2)
         .config("default.replication.factor", "2")
+        // A new leader of Fluss 0.9 can leave a segment out when it tiers, and so lose its rows.
+        .config("remote.log.task-interval-duration", "0s")
         .start()
         .unwrap();
     let db = Db::on(&cluster, &[("client.request-timeout", "90s")]).await;
