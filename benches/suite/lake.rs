@@ -181,7 +181,7 @@ fn flink(cluster: &Cluster, format: LakeFormat, database: &str, query: i32) -> R
     }
     let setup = format!("USE {database}");
     let (rows, seconds) =
-        peers::flink_query(&cluster.servers, &jars, &setup, &queries::text(query)?)?;
+        peers::flink_query(&cluster.servers, "batch", &jars, &setup, &queries::text(query)?)?;
     queries::check(query, &rows)?;
     Ok(seconds)
 }

@@ -195,13 +195,14 @@ pub fn flink_with_heap(
 /// the Maven artifacts `jars`.
 pub fn flink_query(
     servers: &str,
+    mode: &str,
     jars: &[&str],
     setup: &str,
     sql: &str,
 ) -> Result<(Vec<Vec<String>>, f64)> {
     let cores = std::thread::available_parallelism()?.to_string();
     let mut command = Command::new("bash");
-    command.arg(file("flink/run")).args([servers, "batch", &cores]);
+    command.arg(file("flink/run")).args([servers, mode, &cores]);
     command.env("FLINKRUN_JARS", std::env::join_paths(maven_jars(jars)?)?);
     let mut child =
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;

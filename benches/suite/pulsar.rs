@@ -61,7 +61,7 @@ pub async fn run(bench: &Bench) -> Result {
     Ok(())
 }
 
-/// The connector's last release is for Flink 1.18.
+/// The connector's last release is for Flink 1.18. Its table is a stream, even with a stop.
 fn flink(url: &str) -> Result<f64> {
     let jars = [
         "org.apache.flink:flink-connector-pulsar:4.1.0-1.18",
@@ -71,15 +71,22 @@ fn flink(url: &str) -> Result<f64> {
         "org.apache.pulsar:pulsar-client-admin-api:3.0.0",
     ];
     let table = format!(
-        "CREATE TEMPORARY TABLE t (id BIGINT, name STRING, price DOUBLE) WITH ('connector' = 'pulsar', \
+        "SET 'table.exec.mini-batch.enabled' = 'true';\nSET 'table.exec.mini-batch.allow-latency' = '2s';\n\
+         SET 'table.exec.mini-batch.size' = '50000';\n\
+         CREATE TEMPORARY TABLE t (id BIGINT, name STRING, price DOUBLE) WITH ('connector' = 'pulsar', \
          'service-url' = '{url}', 'topics' = 'million', 'format' = 'json', \
          'source.start.message-id' = 'earliest', 'source.stop.at-message-id' = 'latest')"
     );
-    let (rows, seconds) =
-        flink_query(&Cluster::main()?.servers, &jars, &table, &format!("SELECT {TOTALS} FROM t"))?;
+    let (rows, seconds) = flink_query(
+        &Cluster::main()?.servers,
+        "streaming",
+        &jars,
+        &table,
+        &format!("SELECT {TOTALS} FROM t"),
+    )?;
     expect(
         "sum of ids",
-        rows.concat().first(),
+        rows.last().and_then(|row| row.first()),
         Some(&(MESSAGES * (MESSAGES - 1) / 2).to_string()),
     )?;
     Ok(seconds)
