@@ -191,8 +191,8 @@ pub fn flink_with_heap(
     Ok(process)
 }
 
-/// The rows and the seconds of the second run of a batch query in an embedded Flink, which also has
-/// the Maven artifacts `jars`.
+/// The rows and the seconds of the second run of a query in an embedded Flink, which also has
+/// the Maven artifacts `jars`. `mode` is `batch` or `streaming`.
 pub fn flink_query(
     servers: &str,
     mode: &str,
