@@ -202,7 +202,7 @@ pub fn flink_query(
 ) -> Result<(Vec<Vec<String>>, f64)> {
     let cores = std::thread::available_parallelism()?.to_string();
     let mut command = Command::new("bash");
-    command.arg(file("flink/run")).args([servers, mode, &cores]);
+    command.arg(file("flink/run")).args([servers, mode, &cores, "0", "600"]);
     command.env("FLINKRUN_JARS", std::env::join_paths(maven_jars(jars)?)?);
     let mut child =
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
