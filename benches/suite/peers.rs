@@ -192,7 +192,7 @@ pub fn flink_with_heap(
 }
 
 /// The rows and the seconds of the second run of a query in an embedded Flink, which also has
-/// the Maven artifacts `jars`. `mode` is `batch` or `streaming`.
+/// the Maven artifacts `jars`. `mode` is `batch`, or `streaming`, which stops at the first row.
 pub fn flink_query(
     servers: &str,
     mode: &str,
@@ -202,7 +202,7 @@ pub fn flink_query(
 ) -> Result<(Vec<Vec<String>>, f64)> {
     let cores = std::thread::available_parallelism()?.to_string();
     let mut command = Command::new("bash");
-    command.arg(file("flink/run")).args([servers, mode, &cores, "0", "600"]);
+    command.arg(file("flink/run")).args([servers, mode, &cores, "1", "120"]);
     command.env("FLINKRUN_JARS", std::env::join_paths(maven_jars(jars)?)?);
     let mut child =
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;

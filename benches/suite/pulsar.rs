@@ -61,9 +61,10 @@ pub async fn run(bench: &Bench) -> Result {
     Ok(())
 }
 
-/// The connector's last release is for Flink 1.18. Its table is a stream, even with a stop.
+/// The connector's last release is for Flink 1.18. Its table is a stream that a stop does not end.
 fn flink(url: &str) -> Result<f64> {
     let jars = [
+        "com.fasterxml.jackson.core:jackson-annotations:2.14.2",
         "org.apache.flink:flink-connector-pulsar:4.1.0-1.18",
         "org.apache.flink:flink-json:1.20.3",
         "org.apache.pulsar:pulsar-client-all:3.0.0",
@@ -71,18 +72,18 @@ fn flink(url: &str) -> Result<f64> {
         "org.apache.pulsar:pulsar-client-admin-api:3.0.0",
     ];
     let table = format!(
-        "SET 'table.exec.mini-batch.enabled' = 'true';\nSET 'table.exec.mini-batch.allow-latency' = '2s';\n\
+        "SET 'table.exec.mini-batch.enabled' = 'true';\nSET 'table.exec.mini-batch.allow-latency' = '100ms';\n\
          SET 'table.exec.mini-batch.size' = '50000';\n\
          CREATE TEMPORARY TABLE t (id BIGINT, name STRING, price DOUBLE) WITH ('connector' = 'pulsar', \
          'service-url' = '{url}', 'topics' = 'million', 'format' = 'json', \
-         'source.start.message-id' = 'earliest', 'source.stop.at-message-id' = 'latest')"
+         'source.start.message-id' = 'earliest')"
     );
     let (rows, seconds) = flink_query(
         &Cluster::main()?.servers,
         "streaming",
         &jars,
         &table,
-        &format!("SELECT {TOTALS} FROM t"),
+        &format!("SELECT {TOTALS} FROM t HAVING count(*) = {MESSAGES}"),
     )?;
     expect(
         "sum of ids",
