@@ -114,11 +114,11 @@ impl Plugin {
     }
 
     pub(crate) fn get(&self, key: &str) -> Result<Option<&str>> {
-        match self.options.iter().find(|(given, _)| given == key) {
-            Some((_, value)) if value.trim().is_empty() => {
+        match self.text(key) {
+            Some(value) if value.trim().is_empty() => {
                 Err(Error::invalid(format!("option '{key}' must not be blank")))
             }
-            found => Ok(found.map(|(_, value)| value.as_str())),
+            found => Ok(found),
         }
     }
 

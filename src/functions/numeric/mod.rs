@@ -7,7 +7,7 @@ mod decimals;
 pub(crate) mod exact;
 mod math;
 mod planner;
-mod random;
+pub(crate) mod random;
 mod syntax;
 pub(crate) mod time;
 

@@ -25,12 +25,12 @@ pub(super) fn functions() -> [ScalarUDF; 2] {
 
 /// The generator that the documentation of `java.util.Random` specifies.
 #[derive(Debug, Clone, Copy)]
-struct Generator(u64);
+pub(crate) struct Generator(u64);
 
 impl Generator {
     const MULTIPLIER: u64 = 0x5_DEEC_E66D;
 
-    fn new(seed: i32) -> Self {
+    pub(crate) fn new(seed: i32) -> Self {
         Self(i64::from(seed) as u64 ^ Self::MULTIPLIER)
     }
 
@@ -39,7 +39,7 @@ impl Generator {
         self.0 >> (48 - count)
     }
 
-    fn fraction(&mut self) -> f64 {
+    pub(crate) fn fraction(&mut self) -> f64 {
         ((self.bits(26) << 27) + self.bits(27)) as f64 / (1_u64 << 53) as f64
     }
 

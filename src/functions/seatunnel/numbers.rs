@@ -15,6 +15,7 @@ use super::casts::{exact, from_exact, strict};
 use super::spelling::java_texts;
 use crate::args::Args;
 use crate::numeric::exact::{Exact, Rounding, divide, power_of_ten};
+use crate::numeric::random::Generator;
 use crate::textual::integer_or;
 use crate::udf::{Udf, as_first};
 
@@ -68,9 +69,12 @@ pub(super) fn functions() -> Vec<Udf> {
             })
         }),
         Udf::fixed("seatunnel_trim_scale", &[&[Null]], Utf8, trim_scale),
+        // SeaTunnel seeds a new generator for each row.
         Udf::fixed("seatunnel_rand", &[&[Int64]], Float64, |args| {
             let seed = args.number::<Int64Type>(0)?;
-            args.map::<Float64Array, _>(|row| seed(row).map(first_random))
+            args.map::<Float64Array, _>(|row| {
+                seed(row).map(|seed| Generator::new(seed as i32).fraction())
+            })
         }),
     ]
 }
@@ -173,12 +177,4 @@ fn trim_scale(args: &Args) -> Result<ArrayRef> {
     Ok(Arc::new(
         java_texts(&args.array(0)?)?.iter().map(|text| text.map(trim)).collect::<StringArray>(),
     ))
-}
-
-/// SeaTunnel seeds a new `java.util.Random` for each row.
-fn first_random(seed: i64) -> f64 {
-    const FACTOR: i64 = 0x5_DEEC_E66D;
-    let next = |state: i64| state.wrapping_mul(FACTOR).wrapping_add(11) & ((1 << 48) - 1);
-    let first = next(i64::from(seed as i32) ^ FACTOR);
-    (((first >> 22) << 27) + (next(first) >> 21)) as f64 / (1_i64 << 53) as f64
 }

@@ -89,11 +89,6 @@ impl Pattern {
         self.range(&self.regex.captures_at(text, start)?, *self.groups.get(group)?)
     }
 
-    /// A group of the first match.
-    pub(crate) fn extract<'a>(&self, text: &'a str, group: usize) -> Option<&'a str> {
-        text.get(self.find(text, 0, group)?)
-    }
-
     /// A group of the first match at `start` or later.
     pub(crate) fn group_at<'a>(
         &self,

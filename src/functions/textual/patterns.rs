@@ -48,7 +48,7 @@ fn extract(args: &Args) -> Result<ArrayRef> {
     texts(args, |row, out| {
         let (text, group) = (text(row)?, group(row)?.try_into().ok()?);
         let pattern = out.check(latest.get(pattern(row)?, Pattern::compiled))?;
-        pattern.extract(text, group).map(|found| out.push(found))
+        pattern.group_at(text, 0, group).map(|found| out.push(found))
     })
 }
 

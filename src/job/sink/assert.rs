@@ -1,7 +1,7 @@
 //! The sink `Assert`, which fails a job whose rows break its rules.
 
 use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::compute::cast;
+use arrow::compute::{cast, is_not_null};
 use arrow::datatypes::{DataType, Float64Type, Schema};
 use arrow::util::display::array_value_to_string;
 use async_trait::async_trait;
@@ -98,9 +98,7 @@ impl Rule {
                 .iter()
                 .map(|text| Some(text.map_or(0, |text| text.chars().count()) as f64))
                 .collect(),
-            _ => (0..values.len())
-                .map(|row| values.logical_nulls().is_none_or(|it| it.is_valid(row)).then_some(0.0))
-                .collect(),
+            _ => is_not_null(values)?.values().iter().map(|it| it.then_some(0.0)).collect(),
         })
     }
 }
