@@ -1,4 +1,4 @@
-//! Fetches jars through Maven, and keeps them in the user's cache directory.
+//! Gets jars from the release or through Maven, and keeps them in the user's cache directory.
 
 use std::fs;
 use std::io::ErrorKind::NotFound;
@@ -19,9 +19,22 @@ pub fn maven_jars(coordinates: &[&str]) -> Result<Vec<PathBuf>> {
 
 pub(crate) fn maven_jar(artifact: &str, progress: &dyn Fn(&str)) -> Result<PathBuf> {
     let (group, name) = jar_name(artifact)?;
-    cached(group, &name, artifact, progress, |draft| {
-        fetch(artifact, &["dependency:copy", &format!("-Dartifact={artifact}")], draft, draft)
+    let Some(shipped) = shipped(&name) else {
+        return cached(group, &name, artifact, progress, |draft| {
+            fetch(artifact, &["dependency:copy", &format!("-Dartifact={artifact}")], draft, draft)
+        });
+    };
+    // A cluster keeps running from the copy when the release is upgraded or removed.
+    cached(group, &name, artifact, &|_| {}, |draft| {
+        fs::copy(&shipped, draft.join(&name)).map(drop).map_err(cannot("copy", &shipped))
     })
+}
+
+/// The jar of this name that a release has installed beside its `bin` folder.
+fn shipped(name: &str) -> Option<PathBuf> {
+    let program = std::env::current_exe().and_then(fs::canonicalize).ok()?;
+    let jar = program.parent()?.parent()?.join("share/datafusion-fluss/jars").join(name);
+    jar.is_file().then_some(jar)
 }
 
 /// The jars of `group:artifact:version` coordinates and of all that they need, kept under `name`.
