@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, TypeVar
 
@@ -14,6 +15,27 @@ if TYPE_CHECKING:
     import pyarrow
 
 _Self = TypeVar("_Self", bound="Result")
+
+_SHOWN_ROWS = 20
+_SHOWN_CHARACTERS = 200
+
+
+def _html_table(batches: _native.Batches, is_whole: bool) -> str:
+    def line(tag: str, cells: list[str]) -> str:
+        cut = (c if len(c) <= _SHOWN_CHARACTERS else c[:_SHOWN_CHARACTERS] + "…" for c in cells)
+        return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cut) + "</tr>"
+
+    names, *rows = batches.cells(_SHOWN_ROWS)
+    if not names:
+        return "<p>OK</p>"
+    if not is_whole:
+        summary = f"The first {len(rows)} rows"
+    elif batches.num_rows > len(rows):
+        summary = f"The first {len(rows)} of {batches.num_rows} rows"
+    else:
+        summary = "1 row" if len(rows) == 1 else f"{len(rows)} rows"
+    head, body = line("th", names), "".join(line("td", row) for row in rows)
+    return f"<table><thead>{head}</thead><tbody>{body}</tbody></table><p>{summary}</p>"
 
 
 class Batch:
@@ -48,6 +70,9 @@ class Batch:
 
     def __repr__(self) -> str:
         return f"<datafusion_fluss.Batch of {self.num_rows} rows>"
+
+    def _repr_html_(self) -> str:
+        return _html_table(self._batch, is_whole=True)
 
 
 class Result:
@@ -120,6 +145,11 @@ class Result:
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Export the rows as an Arrow stream, in their own schema."""
         return (self._rows if self._kept is None else self._kept).export_stream()
+
+    def _repr_html_(self) -> str | None:
+        """The first rows, for a notebook. They can still be read afterwards."""
+        shown = self._rows.preview(_SHOWN_ROWS) if self._kept is None else (self._kept, True)
+        return None if shown is None else _html_table(*shown)
 
     def __enter__(self: _Self) -> _Self:
         return self

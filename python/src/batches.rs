@@ -7,6 +7,7 @@ use arrow::datatypes::{DataType, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::ffi::{FFI_ArrowArray, FFI_ArrowSchema, from_ffi_and_data_type};
 use arrow::ffi_stream::FFI_ArrowArrayStream;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
@@ -85,6 +86,25 @@ impl Batches {
     #[getter]
     fn num_rows(&self) -> usize {
         self.batches.iter().map(RecordBatch::num_rows).sum()
+    }
+
+    /// The names of the columns, and then the values of the first `rows`, as text.
+    fn cells(&self, rows: usize) -> PyResult<Vec<Vec<String>>> {
+        guarded(|| {
+            let options = FormatOptions::new().with_null("NULL");
+            let mut all =
+                vec![self.schema.fields().iter().map(|field| field.name().clone()).collect()];
+            for batch in &self.batches {
+                let columns =
+                    batch.columns().iter().map(|it| ArrayFormatter::try_new(it, &options));
+                let columns = columns.collect::<Result<Vec<_>, _>>()?;
+                for row in 0..batch.num_rows().min(rows + 1 - all.len()) {
+                    all.push(columns.iter().map(|it| it.value(row).to_string()).collect());
+                }
+            }
+            Ok(all)
+        })
+        .map_err(raise)
     }
 
     /// Each batch on its own.

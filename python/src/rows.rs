@@ -1,5 +1,6 @@
 //! A running query or scan: a task reads a little ahead, and Python or a C stream takes batches.
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
 use std::panic::AssertUnwindSafe;
@@ -7,6 +8,7 @@ use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::{Poll, ready};
+use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -26,6 +28,9 @@ use crate::runtime::{self, Task, lock};
 
 const READ_AHEAD: usize = 4;
 
+/// How long a preview waits for the rows of a result that has no end.
+const PREVIEW: Duration = Duration::from_secs(1);
+
 /// A batch and, for a scan, the checkpoint after it.
 pub(crate) type Item = (RecordBatch, Option<String>);
 
@@ -43,6 +48,8 @@ enum State {
 struct Shared {
     schema: SchemaRef,
     state: Mutex<State>,
+    /// What a preview has read, which the reader gets first.
+    previewed: Mutex<VecDeque<Item>>,
     claimed: AtomicBool,
     task: Task<()>,
 }
@@ -63,7 +70,22 @@ impl Shared {
         Ok(())
     }
 
-    fn receive(&self) -> impl Future<Output = Result<Option<Item>>> + Send {
+    async fn receive(&self) -> Result<Option<Item>> {
+        let previewed = lock(&self.previewed).pop_front();
+        if previewed.is_some() { Ok(previewed) } else { self.receive_new().await }
+    }
+
+    /// Reads ahead until there are more than `rows`, and says whether those are all.
+    async fn preview(&self, rows: usize) -> Result<bool> {
+        while lock(&self.previewed).iter().map(|(batch, _)| batch.num_rows()).sum::<usize>() <= rows
+        {
+            let Some(item) = self.receive_new().await? else { return Ok(true) };
+            lock(&self.previewed).push_back(item);
+        }
+        Ok(false)
+    }
+
+    fn receive_new(&self) -> impl Future<Output = Result<Option<Item>>> + Send {
         poll_fn(move |context| {
             let mut state = lock(&self.state);
             let message = match &mut *state {
@@ -108,7 +130,8 @@ impl Shared {
     fn fail(&self, error: Error) {
         self.task.cancel();
         let mut state = lock(&self.state);
-        if matches!(*state, State::Running(_)) {
+        let unread = std::mem::take(&mut *lock(&self.previewed));
+        if matches!(*state, State::Running(_)) || !unread.is_empty() {
             *state = State::Failed(error);
         }
     }
@@ -167,7 +190,13 @@ impl RowStream {
             Ok(())
         })?;
         let state = Mutex::new(State::Running(receiver));
-        let shared = Shared { schema, state, claimed: AtomicBool::new(false), task };
+        let shared = Shared {
+            schema,
+            state,
+            previewed: Mutex::default(),
+            claimed: AtomicBool::new(false),
+            task,
+        };
         Ok(Self { shared: Arc::new(shared), is_unbounded })
     }
 
@@ -198,6 +227,24 @@ impl RowStream {
             Ok::<_, Error>(all)
         };
         runtime::wait(py, all).inspect_err(|_| self.close())?.map_err(raise)
+    }
+
+    /// The first batches, which stay to be read, and whether they are all. `None` once it has a reader.
+    fn preview(&self, py: Python<'_>, rows: usize) -> PyResult<Option<(Batches, bool)>> {
+        if self.shared.claimed.load(Ordering::Relaxed) {
+            return Ok(None);
+        }
+        let reading = async {
+            match self.is_unbounded {
+                true => fluss_core::runtime::within(PREVIEW, self.shared.preview(rows))
+                    .await
+                    .unwrap_or(Ok(false)),
+                false => self.shared.preview(rows).await,
+            }
+        };
+        let is_whole = runtime::wait(py, reading)?.map_err(raise)?;
+        let batches = lock(&self.shared.previewed).iter().map(|(batch, _)| batch.clone()).collect();
+        Ok(Some((self.batches(batches, None), is_whole)))
     }
 
     fn close(&self) {

@@ -121,8 +121,8 @@ impl Request {
             Some(execute_query_result::Result::Success(job)) => {
                 Ok(Job { scheduler: scheduler.clone(), client, id: job.job_id, ended: false })
             }
-            refusal => Err(Error::other(format!(
-                "the scheduler at {scheduler} refused the plan: {refusal:?}. Run the same version in all processes."
+            _ => Err(Error::other(format!(
+                "the scheduler at {scheduler} cannot decode the plan. Run the same version in all processes."
             ))),
         }
     }

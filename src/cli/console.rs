@@ -3,7 +3,6 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use datafusion::error::DataFusionError;
 use fluss_core::error::Error;
 
 /// The exit status after Ctrl-C, by the shells' convention.
@@ -51,9 +50,6 @@ pub(crate) fn note(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
-/// Writes an error to stderr, without DataFusion's wrapping.
 pub(crate) fn report(error: &Error) {
-    let text = error.to_string().replace("External error: ", "");
-    let message = text.split(DataFusionError::BACK_TRACE_SEP).next().unwrap_or_default();
-    note(format_args!("error: {}", message.trim_end()));
+    note(format_args!("error: {}", error.to_string().trim_end()));
 }

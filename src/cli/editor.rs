@@ -1,4 +1,4 @@
-//! The line editor: `datafusion-cli`'s, with our idea of a whole statement and our own history.
+//! The line editor: `datafusion-cli`'s, with our idea of a whole statement, our completion and our history.
 
 use std::borrow::Cow;
 use std::path::PathBuf;
@@ -6,30 +6,19 @@ use std::path::PathBuf;
 use datafusion::config::Dialect;
 use datafusion_cli::helper::CliHelper;
 use fluss_core::error::{Error, Result};
-use rustyline::completion::{Completer, Pair};
+use fluss_sql::FlussSession;
+use rustyline::completion::{Completer, FilenameCompleter, Pair};
 use rustyline::error::ReadlineError;
 use rustyline::highlight::{CmdKind, Highlighter};
 use rustyline::hint::Hinter;
 use rustyline::history::DefaultHistory;
 use rustyline::validate::{ValidationContext, ValidationResult, Validator};
-use rustyline::{Behavior, Config, Context};
+use rustyline::{Behavior, CompletionType, Config, Context};
 
-use crate::script::{is_between_statements, is_help};
+use crate::completion::complete;
+use crate::script::{is_between_statements, is_help, may_hold_secret};
 
 const HISTORY_ENTRIES: usize = 2000;
-
-/// An entry with any of these in it stays out of the history.
-const SECRET_WORDS: [&str; 9] = [
-    "password",
-    "secret",
-    "credential",
-    "jaas",
-    "token",
-    "access_key",
-    "access-key",
-    "accesskey",
-    "account_key",
-];
 
 pub(crate) struct Editor {
     lines: rustyline::Editor<Helper, DefaultHistory>,
@@ -37,13 +26,14 @@ pub(crate) struct Editor {
 }
 
 impl Editor {
-    pub(crate) fn new(color: bool) -> Result<Self> {
+    pub(crate) fn new(session: FlussSession, color: bool) -> Result<Self> {
         let config = Config::builder().max_history_size(HISTORY_ENTRIES).map_err(unusable)?;
         // The prompt goes to the terminal even when results go to a file.
-        let config = config.behavior(Behavior::PreferTerm).build();
+        let config =
+            config.behavior(Behavior::PreferTerm).completion_type(CompletionType::List).build();
         let mut lines =
             rustyline::Editor::<Helper, DefaultHistory>::with_config(config).map_err(unusable)?;
-        lines.set_helper(Some(Helper(CliHelper::new(&Dialect::Generic, color))));
+        lines.set_helper(Some(Helper(CliHelper::new(&Dialect::Generic, color), session)));
 
         let history = dirs::data_dir()
             .map(|dir| dir.join("datafusion-fluss"))
@@ -83,17 +73,12 @@ impl Editor {
     }
 }
 
-fn may_hold_secret(entry: &str) -> bool {
-    let entry = entry.to_lowercase();
-    SECRET_WORDS.into_iter().any(|word| entry.contains(word))
-}
-
 fn unusable(error: ReadlineError) -> Error {
     Error::other(format!("cannot use the terminal: {error}"))
 }
 
 /// [`CliHelper`] without its validation, which refuses the statements that only we can parse.
-struct Helper(CliHelper);
+struct Helper(CliHelper, FlussSession);
 
 impl rustyline::Helper for Helper {}
 
@@ -138,20 +123,13 @@ impl Completer for Helper {
         &self,
         line: &str,
         position: usize,
-        context: &Context<'_>,
+        _: &Context<'_>,
     ) -> rustyline::Result<(usize, Vec<Pair>)> {
-        self.0.complete(line, position, context)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::may_hold_secret;
-
-    #[test]
-    fn entries_with_credentials_stay_out_of_the_history() {
-        assert!(may_hold_secret("… OPTIONS ('client.security.sasl.PASSWORD' 'x');"));
-        assert!(may_hold_secret("… OPTIONS ('aws.secret_access_key' 'x');"));
-        assert!(!may_hold_secret("CREATE TABLE t (id INT, PRIMARY KEY (id) NOT ENFORCED);"));
+        if line[..position].matches('\'').count() % 2 == 1 || line.starts_with(r"\i ") {
+            return FilenameCompleter::new().complete_path(line, position);
+        }
+        let (start, words) = complete(&self.1, line, position);
+        let pair = |word: String| Pair { display: word.clone(), replacement: word };
+        Ok((start, words.into_iter().map(pair).collect()))
     }
 }

@@ -107,7 +107,7 @@ pub(crate) async fn run(args: &Args, global: &Global) -> Flow {
     say(match supervise(job, &args.metrics, global).await? {
         Outcome::Finished => "The job has finished.",
         Outcome::AlreadyFinished => {
-            "The job has already finished. To run it anew, delete its checkpoint directory."
+            "The job has already finished. A run with another --checkpoint-dir starts anew, and appends its rows again to log tables and files."
         }
         _ => "The job has stopped.",
     });

@@ -4,8 +4,10 @@ mod args;
 mod board;
 #[cfg(feature = "ballista")]
 mod cluster;
+mod completion;
 mod console;
 mod demo;
+mod display;
 mod editor;
 mod job;
 mod local;
@@ -143,7 +145,7 @@ async fn dispatch(cli: Cli, matches: &ArgMatches) -> Flow {
         Command::Refresh(args) => job::refresh(&args, &global).await?,
         Command::Local(args) => local::run(&args, &global)?,
         #[cfg(feature = "flight")]
-        Command::Serve(args) => serve::run(&args, &global).await?,
+        Command::Serve(args) => serve::run(&args, &shell.rc, &global).await?,
         #[cfg(feature = "ballista")]
         Command::Scheduler(args) => cluster::scheduler(&args, &global).await?,
         #[cfg(feature = "ballista")]

@@ -11,6 +11,8 @@ use datafusion_cli::print_format::PrintFormat;
 use datafusion_cli::print_options::MaxRows;
 use fluss_core::error::Result;
 
+use crate::display::Display;
+
 /// The text of one result. Only a table of a bounded result holds rows back.
 pub(crate) struct Printer {
     schema: SchemaRef,
@@ -21,27 +23,44 @@ pub(crate) struct Printer {
 }
 
 enum Layout {
-    Separated { delimiter: u8, header_due: bool },
+    Separated {
+        delimiter: u8,
+        header_due: bool,
+    },
     Json,
     JsonLines,
-    Table { limit: usize, kept: Vec<RecordBatch> },
-    LiveTable { widths: Vec<usize> },
+    Table {
+        limit: usize,
+        kept: Vec<RecordBatch>,
+    },
+    LiveTable {
+        widths: Vec<usize>,
+    },
+    /// A line for each value. The text of a bounded result is held back for the pager.
+    Records {
+        limit: usize,
+        kept: Vec<u8>,
+    },
 }
 
 impl Printer {
     /// A `live` result may never end, so each row must be whole on the screen when it arrives.
     pub(crate) fn new(
-        format: PrintFormat,
+        shell: &Display,
         schema: SchemaRef,
         live: bool,
         max_rows: MaxRows,
         display: DisplayConfig,
     ) -> Self {
-        let layout = match (format, max_rows) {
+        let layout = match (shell.format, max_rows) {
             (PrintFormat::Csv, _) => Layout::Separated { delimiter: b',', header_due: true },
             (PrintFormat::Tsv, _) => Layout::Separated { delimiter: b'\t', header_due: true },
             (PrintFormat::Json, _) => Layout::Json,
             (PrintFormat::NdJson, _) => Layout::JsonLines,
+            (_, MaxRows::Limited(limit)) if shell.is_expanded && !live => {
+                Layout::Records { limit, kept: Vec::new() }
+            }
+            _ if shell.is_expanded => Layout::Records { limit: usize::MAX, kept: Vec::new() },
             _ if live => Layout::LiveTable { widths: Vec::new() },
             (_, MaxRows::Limited(limit)) => Layout::Table { limit, kept: Vec::new() },
             (_, MaxRows::Unlimited) => Layout::Table { limit: usize::MAX, kept: Vec::new() },
@@ -57,7 +76,9 @@ impl Printer {
     /// How many rows are shown, if that is not all of them.
     pub(crate) fn cut_at(&self) -> Option<usize> {
         match self.layout {
-            Layout::Table { limit, .. } if self.rows > limit => Some(limit),
+            Layout::Table { limit, .. } | Layout::Records { limit, .. } if self.rows > limit => {
+                Some(limit)
+            }
             _ => None,
         }
     }
@@ -97,6 +118,13 @@ impl Printer {
                 }
                 Ok(Vec::new())
             }
+            Layout::Records { limit, kept } => {
+                let shown = batch.slice(0, batch.num_rows().min(limit.saturating_sub(before)));
+                kept.extend(
+                    records(&shown, before, &FormatOptions::try_from(&self.display)?)?.bytes(),
+                );
+                Ok(if self.live { std::mem::take(kept) } else { Vec::new() })
+            }
             Layout::LiveTable { widths } => {
                 live_rows(batch, widths, &FormatOptions::try_from(&self.display)?)
             }
@@ -117,6 +145,7 @@ impl Printer {
                 let table = PrintFormat::Table;
                 table.print_batches(&mut text, schema, kept, limit, true, &self.display)?;
             }
+            Layout::Records { kept, .. } => text.clone_from(kept),
             Layout::LiveTable { widths } if !widths.is_empty() => text = rule(widths).into_bytes(),
             _ => {}
         }
@@ -125,7 +154,11 @@ impl Printer {
 
     /// The text that closes a result that was cancelled. Rows held back are dropped.
     pub(crate) fn cancel(&mut self) -> Result<Vec<u8>> {
-        if matches!(self.layout, Layout::Table { .. }) { Ok(Vec::new()) } else { self.end() }
+        if matches!(self.layout, Layout::Table { .. } | Layout::Records { .. }) {
+            Ok(Vec::new())
+        } else {
+            self.end()
+        }
     }
 
     /// The header line of CSV or TSV, unless it has been given out.
@@ -181,6 +214,29 @@ fn with_text(
 fn cells(array: &dyn Array, options: &FormatOptions<'_>) -> Result<Vec<String>> {
     let formatter = ArrayFormatter::try_new(array, options)?;
     (0..array.len()).map(|row| Ok(formatter.value(row).try_to_string()?)).collect()
+}
+
+/// Each row as a heading with its number, and a line for each column.
+fn records(batch: &RecordBatch, before: usize, options: &FormatOptions<'_>) -> Result<String> {
+    let names: Vec<_> = batch.schema_ref().fields().iter().map(|field| field.name()).collect();
+    let width = names.iter().map(|name| console::measure_text_width(name)).max().unwrap_or(0);
+    let columns = batch.columns().iter().map(|column| cells(column.as_ref(), options));
+    let (columns, mut text) = (columns.collect::<Result<Vec<_>>>()?, String::new());
+    for row in 0..batch.num_rows() {
+        text += &format!("-[ RECORD {} ]-\n", before + row + 1);
+        for (name, cells) in names.iter().zip(&columns) {
+            let labels = [name.as_str()].into_iter().chain(std::iter::repeat(""));
+            for (label, line) in labels.zip(cells[row].split('\n')) {
+                text.extend([
+                    &console::pad_str(label, width, console::Alignment::Left, None),
+                    " | ",
+                    line,
+                    "\n",
+                ]);
+            }
+        }
+    }
+    Ok(text)
 }
 
 /// Rows of a table that has no end. The first batch brings the header; columns only ever widen.

@@ -6,6 +6,21 @@ use std::path::Path;
 use fluss_core::error::{Error, Result};
 use fluss_sql::{is_complete, split_script};
 
+/// How the parser and the session begin a place.
+const PLACE: &str = "at Line: ";
+
+const SECRET_WORDS: [&str; 9] = [
+    "password",
+    "secret",
+    "credential",
+    "jaas",
+    "token",
+    "access_key",
+    "access-key",
+    "accesskey",
+    "account_key",
+];
+
 /// Statements and commands from one place.
 pub(crate) struct Script {
     /// The file's name. Text that was typed has none.
@@ -45,13 +60,50 @@ impl Script {
         self.instructions.iter().map(move |instruction| (self, instruction))
     }
 
-    /// Puts the file and line of `instruction` in front of its error.
+    /// Puts the file and line of `instruction` in front of its error, and shows the place that it names.
     pub(crate) fn locate(&self, instruction: &Instruction, error: Error) -> Error {
+        let Instruction { text, line: first } = instruction;
+        let error = match place(&error.to_string()) {
+            Some((before, line, column, after)) => {
+                let mut message =
+                    format!("{before}{PLACE}{}, Column: {column}{after}", first + line - 1);
+                if let Some(line) = text.lines().nth(line - 1).filter(|_| !may_hold_secret(text)) {
+                    message += &excerpt(line, column);
+                }
+                Error::new(error.kind(), message)
+            }
+            None => error,
+        };
         match &self.origin {
-            Some(origin) => error.context(format_args!("{origin}, line {}", instruction.line)),
+            Some(origin) => error.context(format_args!("{origin}, line {first}")),
             None => error,
         }
     }
+}
+
+/// The line and the column in a message, which count from the statement's start, and the text around them.
+fn place(message: &str) -> Option<(&str, usize, usize, &str)> {
+    let (before, rest) = message.rsplit_once(PLACE)?;
+    let (line, rest) = rest.split_once(", Column: ")?;
+    let (column, after) =
+        rest.split_at(rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len()));
+    let number = |text: &str| text.parse::<u32>().ok().filter(|it| *it > 0).map(|it| it as usize);
+    Some((before, number(line)?, number(column)?, after))
+}
+
+/// Two more lines for a message: the text around `column`, and a mark under it.
+fn excerpt(line: &str, column: usize) -> String {
+    let skipped = column.saturating_sub(60);
+    let part =
+        |length| line.chars().skip(skipped).take(length).collect::<String>().replace('\t', " ");
+    let indent = " ".repeat(::console::measure_text_width(&part(column - 1 - skipped)));
+    format!("\n  {}\n  {indent}^", part(100))
+}
+
+/// Such text is never repeated, in the history or in an error.
+pub(crate) fn may_hold_secret(text: &str) -> bool {
+    let text = text.to_lowercase();
+    SECRET_WORDS.into_iter().any(|word| text.contains(word))
 }
 
 fn utf8(bytes: &[u8]) -> Result<&str> {
@@ -99,4 +151,29 @@ fn statements(sql: &str) -> Result<Vec<Instruction>> {
         .iter()
         .map(|s| Instruction { text: s.text().to_owned(), line: s.line() })
         .collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn entries_with_credentials_stay_out_of_the_history() {
+        assert!(may_hold_secret("… OPTIONS ('client.security.sasl.PASSWORD' 'x');"));
+        assert!(may_hold_secret("… OPTIONS ('aws.secret_access_key' 'x');"));
+        assert!(!may_hold_secret("CREATE TABLE t (id INT, PRIMARY KEY (id) NOT ENFORCED);"));
+    }
+
+    #[test]
+    fn place_counts_the_lines_of_the_script_and_is_shown_unless_a_secret_is_near() {
+        let script = Script::typed("SELECT 1;\nSELECT *\n  FORM t;\nSET 'password' x").unwrap();
+        let located = |at: usize, message| {
+            script.locate(&script.instructions[at], Error::invalid(message)).to_string()
+        };
+        assert_eq!(
+            located(1, "no at Line: 2, Column: 3."),
+            "no at Line: 3, Column: 3.\n    FORM t\n    ^"
+        );
+        assert_eq!(located(2, "no at Line: 1, Column: 16"), "no at Line: 4, Column: 16");
+    }
 }

@@ -40,6 +40,14 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
 
+    /// Log each client in to Fluss with its own user name and password, so that the cluster's ACLs apply
+    #[arg(long, conflicts_with_all = ["user", "password_file", "allow_unauthenticated"])]
+    fluss_logins: bool,
+
+    /// Run these scripts at the start of each session, such as views to share
+    #[arg(short, long, value_name = "FILE", num_args = 1..)]
+    rc: Vec<PathBuf>,
+
     /// Listen beyond loopback even with no password or token
     #[arg(long)]
     allow_unauthenticated: bool,
@@ -81,10 +89,15 @@ pub(crate) struct Args {
     shutdown_grace: Duration,
 }
 
-pub(crate) async fn run(args: &Args, global: &Global) -> Flow {
+/// `rc` are the scripts that were given before the subcommand.
+pub(crate) async fn run(args: &Args, rc: &[PathBuf], global: &Global) -> Flow {
     let connection = FlussConnection::new(global.client_options()?);
     let signal = signals::shutdown();
-    let server = configure(args, global, connection.clone())?.bind(&args.listen).await?;
+    let mut builder = configure(args, global, connection.clone())?;
+    for path in rc.iter().chain(&args.rc) {
+        builder = builder.setup_script(path.display().to_string(), read(path)?);
+    }
+    let server = builder.bind(&args.listen).await?;
     let scheme = if args.tls_cert.is_some() { "grpc+tls" } else { "grpc" };
     console::print(format!("Listening on {scheme}://{}\n", server.local_addr()))?;
     let outcome = server.serve(signal).await;
@@ -111,6 +124,7 @@ fn configure(
             Ok(session)
         })
         .allow_unauthenticated(args.allow_unauthenticated)
+        .fluss_logins(args.fluss_logins)
         .read_only(args.read_only)
         .external_access(args.allow_external_access)
         .max_statement_size(args.max_statement_size)

@@ -8,9 +8,10 @@ use std::time::Instant;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::UInt64Type;
-use clap::{ArgMatches, ValueEnum};
+use arrow::util::pretty::pretty_format_batches;
+use clap::ArgMatches;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_cli::command::{Command, OutputFormat};
+use datafusion_cli::command::Command;
 use datafusion_cli::functions::{
     Function, ListFilesCacheFunc, MetadataCacheFunc, ParquetMetadataFunc, StatisticsCacheFunc,
 };
@@ -24,6 +25,7 @@ use futures::StreamExt;
 use crate::args::Global;
 use crate::board::Board;
 use crate::console::{Flow, INTERRUPTED, Stop};
+use crate::display::Display;
 use crate::editor::Editor;
 use crate::printer::Printer;
 use crate::progress::Progress;
@@ -33,12 +35,15 @@ use crate::{console, stores};
 
 const MAX_INCLUDE_DEPTH: usize = 16;
 
-const HELP: &str = r"Statements end with a semicolon. Ctrl-C cancels one.
+const HELP: &str = r"Statements end with a semicolon. Ctrl-C cancels one, and Tab completes a word.
 \d                   list tables
 \d NAME              describe a table
 \i FILE              run a script
 \h [STATEMENT]       help on DataFusion's SQL
+\x [on|off]          show a line for each value
+\timing [on|off]     show how long each statement takes
 \pset format FORMAT  print as table, csv, tsv, json or nd-json
+\pset pager [on|off] show a large table in $PAGER
 \quiet [true|false]  leave out row counts, timing and progress
 \q, quit, exit       leave
 ";
@@ -55,7 +60,7 @@ pub(crate) struct Args {
 
     /// Run these scripts first [default: ~/.fluss-sqlrc, for the interactive shell only]
     #[arg(short, long, value_name = "FILE", num_args = 1..)]
-    rc: Vec<PathBuf>,
+    pub(crate) rc: Vec<PathBuf>,
 
     /// How to print results
     #[arg(long, value_enum, ignore_case = true, default_value_t = PrintFormat::Table)]
@@ -127,9 +132,7 @@ pub(crate) async fn run(args: &Args, matches: &ArgMatches, global: &Global) -> F
 /// A session, and how its results are shown.
 pub(crate) struct Shell {
     session: FlussSession,
-    format: PrintFormat,
-    max_rows: MaxRows,
-    quiet: bool,
+    display: Display,
     /// Whether the user named no cluster, so that the default address is in use.
     guessed_cluster: bool,
     /// `None` until the first statement, so that Ctrl-C still ends a process that waits for stdin.
@@ -144,7 +147,9 @@ impl Shell {
                 Error::invalid(format!("cannot use --data-path '{}': {error}", dir.display()))
             })?;
         }
-        let mut config = SessionConfig::from_env()?.with_information_schema(true);
+        let mut config = SessionConfig::from_env()?
+            .with_information_schema(true)
+            .with_extension(Arc::new(fluss_files::Stdin::default()));
         if let Some(rows) = args.batch_size {
             config = config.with_batch_size(rows.get());
         }
@@ -159,9 +164,14 @@ impl Shell {
         register_functions(session.context());
         Ok(Self {
             session,
-            format: args.format,
-            max_rows: args.maxrows,
-            quiet: global.quiet(),
+            display: Display {
+                format: args.format,
+                max_rows: args.maxrows,
+                is_expanded: false,
+                is_quiet: global.quiet(),
+                timing: None,
+                pages: false,
+            },
             guessed_cluster: !global.names_cluster(),
             interrupts: None,
             include_depth: 0,
@@ -198,10 +208,11 @@ impl Shell {
     pub(crate) async fn interact(&mut self, args: &Args) -> Flow {
         let servers = self.connection().options().bootstrap_servers();
         self.note(format!("fluss-sql {}, for Fluss at {servers}", env!("CARGO_PKG_VERSION")));
+        self.display.pages = true;
         for script in args.rc_scripts(true)? {
             carry_on(self.run_script(&script).await)?;
         }
-        let mut editor = Editor::new(args.color)?;
+        let mut editor = Editor::new(self.session.clone(), args.color)?;
         while let Some(entry) = editor.read()? {
             // A Ctrl-C from before this entry must not cancel it.
             self.interrupts = None;
@@ -236,6 +247,9 @@ impl Shell {
             Some((name, argument)) => format!("{name} {}", argument.trim()),
             None => text.trim_end_matches(';').trim().to_owned(),
         };
+        if self.display.command(&text.split_whitespace().collect::<Vec<_>>())? {
+            return Ok(());
+        }
         let unknown = || Error::invalid(format!(r"'\{text}' is not a command. \? lists them."));
         match text.parse::<Command>().map_err(|()| unknown())? {
             Command::Quit => return Err(Stop::Quit),
@@ -255,17 +269,13 @@ impl Shell {
                 })?;
                 console::print(format!("{}\n", topic.function_details().map_err(Error::from)?))?;
             }
-            Command::QuietMode(Some(quiet)) => self.quiet = quiet,
-            Command::QuietMode(None) => console::note(format!("Quiet mode is {}.", self.quiet)),
-            Command::OutputFormat(None) => console::note(format!("Format is {:?}.", self.format)),
-            Command::OutputFormat(Some(setting)) => {
-                let OutputFormat::ChangeFormat(name) =
-                    setting.parse::<OutputFormat>().map_err(|()| unknown())?;
-                self.format = <PrintFormat as ValueEnum>::from_str(&name, true).map_err(|_| {
-                    Error::invalid(format!("'{name}' is not table, csv, tsv, json or nd-json"))
-                })?;
+            Command::QuietMode(Some(quiet)) => self.display.is_quiet = quiet,
+            Command::QuietMode(None) => {
+                console::note(format!("Quiet mode is {}.", self.display.is_quiet))
             }
-            Command::ObjectStoreProfileMode(_) => return Err(unknown().into()),
+            Command::OutputFormat(_) | Command::ObjectStoreProfileMode(_) => {
+                return Err(unknown().into());
+            }
         }
         Ok(())
     }
@@ -284,9 +294,31 @@ impl Shell {
     /// Runs one statement until it ends or Ctrl-C cancels it, and prints its result if `show`.
     pub(crate) async fn run_statement(&mut self, sql: &str, show: bool) -> Flow {
         let mut interrupts = self.interrupts.take().unwrap_or_else(Listener::interrupts);
-        let outcome = self.execute(sql, show, &mut interrupts).await;
+        let outcome = match described(sql).filter(|_| show && self.display.is_table()) {
+            Some(table) => self.describe(sql, table, &mut interrupts).await,
+            None => self.execute(sql, show, &mut interrupts).await,
+        };
         self.interrupts = Some(interrupts);
         outcome.map_err(|stop| stop.map_error(|error| self.advise(error)))
+    }
+
+    /// A terminal gets Fluss's types and keys. A program gets DataFusion's columns, and the rest as a note.
+    async fn describe(&self, sql: &str, table: &str, interrupts: &mut Listener) -> Flow {
+        let extended = format!("DESCRIBE EXTENDED {table}");
+        if stdout().is_terminal() && self.session.prepare(&extended).await.is_ok() {
+            return self.execute(&extended, true, interrupts).await;
+        }
+        self.execute(sql, true, interrupts).await?;
+        if !self.display.is_quiet
+            && let Ok(output) = self.session.sql(&extended).await
+        {
+            let table =
+                pretty_format_batches(&output.collect_batches().await?).map_err(Error::from)?;
+            console::note(format!(
+                "With SQL's types and the keys, as DESCRIBE EXTENDED shows it:\n{table}"
+            ));
+        }
+        Ok(())
     }
 
     async fn execute(&self, sql: &str, show: bool, interrupts: &mut Listener) -> Flow {
@@ -303,32 +335,33 @@ impl Shell {
                 count = output.row_count() => count.map(drop).map_err(Stop::from),
             };
         }
-        let summary = self.print(&mut output, sql, interrupts).await?;
-        self.note(format!("{summary} ({:.3} s)", began.elapsed().as_secs_f64()));
+        let (summary, rest) = self.print(&mut output, sql, interrupts).await?;
+        let elapsed = began.elapsed();
+        self.display.page(&rest)?;
+        self.display.footer(&summary, elapsed.as_secs_f64()).into_iter().for_each(console::note);
         Ok(())
     }
 
-    /// Prints a result as it arrives, and returns a summary such as "3 rows".
+    /// Prints a result as it arrives, and returns a summary such as "3 rows" and the text that is left to print.
     async fn print(
         &self,
         output: &mut Output,
         sql: &str,
         interrupts: &mut Listener,
-    ) -> Result<String, Stop> {
+    ) -> Result<(String, Vec<u8>), Stop> {
         let writes = matches!(output.kind(), StatementKind::Write);
         let live = output.is_unbounded() && !writes;
-        let max_rows = if describes(sql) { MaxRows::Unlimited } else { self.max_rows };
+        let max_rows = if describes(sql) { MaxRows::Unlimited } else { self.display.max_rows };
         let display = self.session.context().copied_config().options().format.clone();
-        if let Some(order) = output
-            .updating_order()
-            .filter(|_| self.format == PrintFormat::Table && stdout().is_terminal())
+        if let Some(order) =
+            output.updating_order().filter(|_| self.display.is_table() && stdout().is_terminal())
         {
             let board = Board::new(&output.schema(), order, max_rows, display)?;
             self.note("The table is kept current. Ctrl-C stops the query.");
-            return board.show(output, interrupts).await;
+            return Ok((board.show(output, interrupts).await?, Vec::new()));
         }
-        let mut printer = Printer::new(self.format, output.schema(), live, max_rows, display);
-        let watched = !self.quiet && stderr().is_terminal();
+        let mut printer = Printer::new(&self.display, output.schema(), live, max_rows, display);
+        let watched = !self.display.is_quiet && stderr().is_terminal();
         let shares_screen = stdout().is_terminal();
         let mut progress = Progress::new(output.plan().filter(|_| watched && !live));
         if watched && live {
@@ -363,17 +396,18 @@ impl Shell {
             console::print(text)?;
         }
         drop(progress);
-        console::print(printer.end()?)?;
+        let rest = printer.end()?;
 
         let rows = |n: u64| format!("{n} row{}", if n == 1 { "" } else { "s" });
-        Ok(match (output.kind(), printer.cut_at()) {
+        let summary = match (output.kind(), printer.cut_at()) {
             (StatementKind::Command, _) => "OK".to_owned(),
             (StatementKind::Write, _) => format!("{} written", rows(written)),
             (_, None) => rows(printer.rows() as u64),
             (_, Some(shown)) => {
                 format!("{}, the first {shown} shown; see --maxrows", rows(printer.rows() as u64))
             }
-        })
+        };
+        Ok((summary, rest))
     }
 
     /// Suggests `fluss-sql local up` if the user named no cluster and the default does not answer.
@@ -389,7 +423,7 @@ impl Shell {
 
     /// Writes a line to stderr, unless the shell is quiet.
     pub(crate) fn note(&self, line: impl std::fmt::Display) {
-        if !self.quiet {
+        if !self.display.is_quiet {
             console::note(line);
         }
     }
@@ -410,6 +444,12 @@ fn describes(sql: &str) -> bool {
     let code = sql.lines().filter(|line| !line.trim_start().starts_with("--"));
     let keyword = code.flat_map(str::split_whitespace).next().unwrap_or_default();
     matches!(keyword.to_lowercase().as_str(), "show" | "explain" | "describe" | "desc")
+}
+
+/// The table that a statement describes, if it is `DESCRIBE` and one word.
+fn described(sql: &str) -> Option<&str> {
+    let [verb, table] = sql.split_whitespace().collect::<Vec<_>>()[..] else { return None };
+    ["describe", "desc"].iter().any(|it| it.eq_ignore_ascii_case(verb)).then_some(table)
 }
 
 /// The number in a write's result.

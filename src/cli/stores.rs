@@ -10,11 +10,14 @@ use datafusion::error::Result;
 use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::Value;
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use datafusion_cli::object_storage::{
     AwsOptions, GcpOptions, get_cos_object_store_builder, get_gcs_object_store_builder,
     get_oss_object_store_builder,
 };
 use fluss_core::error::Error;
+use fluss_core::types::is_word;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::gcp::GoogleConfigKey;
 use object_store::http::HttpBuilder;
@@ -29,8 +32,25 @@ pub(crate) fn register(context: &SessionContext, sql: &str) -> Result<()> {
         return Ok(());
     }
     let state = context.state();
+    // DataFusion's parser knows neither `COPY … FROM` nor which arguments are paths.
+    let tokens = Tokenizer::new(&GenericDialect, sql).tokenize().unwrap_or_default();
+    let reads_files = |token: &Token| {
+        ["COPY", "read_csv", "read_json", "read_parquet"].iter().any(|it| is_word(token, it))
+    };
+    let statement = state.sql_to_statement(sql, &Dialect::Generic);
+    if tokens.iter().any(reads_files) {
+        for token in &tokens {
+            let is_target = |text: &String| matches!(&statement, Ok(Statement::CopyTo(copy)) if copy.target == *text);
+            if let Token::SingleQuotedString(text) = token
+                && !is_target(text)
+            {
+                // The text may be no path at all. If it is, its reader misses the store and says so.
+                let _ = register_url(context, text, &[]);
+            }
+        }
+    }
     // A parse error is ignored: the session reports real ones, and it knows more statements.
-    let Ok(statement) = state.sql_to_statement(sql, &Dialect::Generic) else { return Ok(()) };
+    let Ok(statement) = statement else { return Ok(()) };
     match &statement {
         Statement::CreateExternalTable(table) => {
             for location in &table.locations {

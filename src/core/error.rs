@@ -5,6 +5,9 @@ use std::fmt::{self, Display};
 use arrow::error::ArrowError;
 use datafusion_common::DataFusionError;
 
+use crate::wording;
+pub use crate::wording::nearest;
+
 /// A result whose error is this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -143,7 +146,7 @@ impl std::error::Error for Error {}
 
 impl From<ArrowError> for Error {
     fn from(error: ArrowError) -> Self {
-        Self::other(error)
+        Self::other(wording::plain(&error.to_string()))
     }
 }
 
@@ -171,18 +174,11 @@ impl From<DataFusionError> for Error {
             | DataFusionError::Configuration(_) => ErrorKind::InvalidInput,
             _ => ErrorKind::Other,
         };
-        Self::new(kind, error.strip_backtrace())
+        Self::new(kind, wording::of_datafusion(&error))
     }
 }
 
 /// A sentence that offers the known name nearest to `name`, with a leading space, or nothing.
 pub fn did_you_mean<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let name = name.to_lowercase();
-    known
-        .into_iter()
-        .map(|known| (strsim::normalized_damerau_levenshtein(&name, &known.to_lowercase()), known))
-        .filter(|(likeness, _)| *likeness >= 0.5)
-        .max_by(|a, b| a.0.total_cmp(&b.0))
-        .map(|(_, known)| format!(" Did you mean '{known}'?"))
-        .unwrap_or_default()
+    wording::nearest(name, known).map(|it| format!(" Did you mean '{it}'?")).unwrap_or_default()
 }

@@ -12,4 +12,6 @@ pub mod source;
 #[cfg(feature = "tonic")]
 mod status;
 pub mod storage;
+pub mod type_names;
 pub mod types;
+mod wording;

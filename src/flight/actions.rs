@@ -114,7 +114,7 @@ impl Service {
                 SessionOptions { options: options.into() }.encode_to_vec()
             }
             "CloseSession" => {
-                self.sessions.close(client);
+                self.sessions.close(client).await;
                 CLOSED.encode_to_vec()
             }
             "BeginTransaction" | "EndTransaction" | "BeginSavepoint" | "EndSavepoint" => {

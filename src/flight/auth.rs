@@ -31,20 +31,33 @@ impl<'a> Presented<'a> {
     }
 }
 
+/// The `user:password` in a Basic header.
+pub(crate) fn decode(encoded: &str) -> Vec<u8> {
+    // Go's client leaves the padding out.
+    STANDARD_NO_PAD.decode(encoded.trim_end_matches('=')).unwrap_or_default()
+}
+
 /// The secrets that open the server. If there are none, everybody may call.
 #[derive(Default)]
 pub(crate) struct Credentials {
     pub(crate) passwords: Vec<(String, String)>,
     pub(crate) tokens: Vec<String>,
+    /// Whether Fluss checks passwords, and not this server.
+    pub(crate) are_fluss_logins: bool,
 }
 
 impl Credentials {
     pub(crate) fn is_empty(&self) -> bool {
-        self.passwords.is_empty() && self.tokens.is_empty()
+        self.passwords.is_empty() && self.tokens.is_empty() && !self.are_fluss_logins
     }
 
     /// Refuses secrets that protect nothing, or that no client could send.
     pub(crate) fn validate(&self) -> Result<()> {
+        if self.are_fluss_logins && !self.passwords.is_empty() {
+            return Err(Error::invalid(
+                "a server that passes logins on to Fluss takes no password of its own",
+            ));
+        }
         for (user, password) in &self.passwords {
             if user.is_empty() || user.contains(':') {
                 return Err(Error::invalid("a user name must not be empty or contain ':'"));
@@ -68,12 +81,9 @@ impl Credentials {
         }
         match presented {
             Presented::Basic(encoded) => {
-                // Go's client leaves the padding out.
-                let given =
-                    STANDARD_NO_PAD.decode(encoded.trim_end_matches('=')).unwrap_or_default();
                 let known =
                     self.passwords.iter().map(|(user, password)| format!("{user}:{password}"));
-                find(&given, known)
+                find(&decode(encoded), known)
                     .ok_or_else(|| Status::unauthenticated("wrong user name or password"))
             }
             Presented::Bearer(token) => find(token.as_bytes(), self.tokens.iter())

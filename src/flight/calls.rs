@@ -59,7 +59,7 @@ impl Service {
         request: Request<Streaming<HandshakeRequest>>,
     ) -> Call<'_, Replies<HandshakeResponse>> {
         Box::pin(async move {
-            let client = self.sessions.handshake(&request);
+            let client = self.sessions.handshake(&request).await;
             // Some clients fail if the call ends before they have finished writing.
             let mut messages = request.into_inner();
             messages.message().await?;
@@ -69,7 +69,7 @@ impl Service {
 
     fn on_get_flight_info(&self, request: Request<FlightDescriptor>) -> Call<'_, FlightInfo> {
         Box::pin(async move {
-            let client = self.sessions.client(&request)?;
+            let client = self.sessions.client(&request).await?;
             let descriptor = request.into_inner();
             let work = Box::pin(self.start(&client, command(&descriptor)?));
             let info = self.shutdown.bound(false, work).await?;
@@ -79,7 +79,7 @@ impl Service {
 
     fn on_get_schema(&self, request: Request<FlightDescriptor>) -> Call<'_, SchemaResult> {
         Box::pin(async move {
-            let client = self.sessions.client(&request)?;
+            let client = self.sessions.client(&request).await?;
             let work = Box::pin(self.describe(&client, command(request.get_ref())?));
             let schema = self.shutdown.bound(false, work).await?;
             client.respond(SchemaResult { schema })
@@ -88,14 +88,14 @@ impl Service {
 
     fn on_do_get(&self, request: Request<Ticket>) -> Call<'_, Replies<FlightData>> {
         Box::pin(async move {
-            let client = self.sessions.client(&request)?;
+            let client = self.sessions.client(&request).await?;
             client.respond(queries::fetch(&client, request.get_ref())?)
         })
     }
 
     fn on_do_put(&self, request: Request<Streaming<FlightData>>) -> Call<'_, Replies<PutResult>> {
         Box::pin(async move {
-            let client = self.sessions.client(&request)?;
+            let client = self.sessions.client(&request).await?;
             let work = Box::pin(self.put(&client, request.into_inner()));
             let app_metadata = Bytes::from(self.shutdown.bound(false, work).await?);
             client.respond(stream::iter([Ok(PutResult { app_metadata })]).boxed())
@@ -110,7 +110,7 @@ impl Service {
                     stream::iter([Ok(arrow_flight::Result::new("SERVING"))]).boxed(),
                 ));
             }
-            let client = self.sessions.client(&request)?;
+            let client = self.sessions.client(&request).await?;
             let work = Box::pin(self.act(&client, request.into_inner()));
             let body = self.shutdown.bound(false, work).await?;
             client
@@ -120,7 +120,7 @@ impl Service {
 
     fn on_list_actions(&self, request: Request<Empty>) -> Call<'_, Replies<ActionType>> {
         Box::pin(async move {
-            let client = self.sessions.client(&request)?;
+            let client = self.sessions.client(&request).await?;
             client.respond(stream::iter(actions::list().into_iter().map(Ok)).boxed())
         })
     }

@@ -6,6 +6,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::{Buf, BufMut};
+use fluss_core::error::ErrorKind;
 use futures::future::BoxFuture;
 use tonic::body::Body;
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
@@ -22,6 +23,13 @@ const PATIENCE: Duration = Duration::from_secs(5);
 pub(crate) async fn check(service: &Service) -> Answer<()> {
     match tokio::time::timeout(PATIENCE, service.connection.client().databases()).await {
         Ok(Ok(_)) => Ok(()),
+        // Such a server needs no login of its own, and a refusal is an answer too.
+        Ok(Err(error))
+            if error.kind() == ErrorKind::Denied
+                && service.sessions.credentials.are_fluss_logins =>
+        {
+            Ok(())
+        }
         _ => Err(Status::unavailable("the server runs, but its Fluss cluster does not answer")),
     }
 }

@@ -1,7 +1,7 @@
 //! An Arrow Flight SQL server over [`FlussSession`](fluss_sql::FlussSession)s.
 //!
 //! ```text
-//! link ─ calls ─┬─ auth, sessions
+//! link ─ calls ─┬─ auth, logins, sessions, setup
 //!               ├─ commands ─┬─ statements, prepared ─┬─ queries ─ encode
 //!               │            ├─ metadata, info ───────┘
 //!               │            └─ upload, ingest
@@ -35,6 +35,7 @@ mod info;
 mod ingest;
 mod limits;
 mod link;
+mod logins;
 mod metadata;
 mod names;
 mod open_queries;
@@ -43,6 +44,7 @@ mod queries;
 mod server;
 mod service;
 mod sessions;
+mod setup;
 mod statements;
 mod status;
 mod upload;

@@ -8,7 +8,6 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures::{Stream, stream};
-use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
@@ -17,12 +16,21 @@ use tonic::transport::server::{Connected, TlsConnectInfo};
 
 use crate::status::{Answer, internal};
 
+/// Who makes a call.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Caller {
+    /// The number of one of the server's own secrets.
+    Known(usize),
+    /// A user of Fluss, by the whole of its Basic header.
+    Fluss(String),
+}
+
 /// What the calls on one connection share.
 #[derive(Clone)]
 pub(crate) struct Link {
     pub(crate) closed: CancellationToken,
-    /// The session ids for calls that name no session, by the number of the caller's secret.
-    pub(crate) sessions: Arc<Mutex<HashMap<usize, String>>>,
+    /// The session ids for calls that name no session, by the caller's secret.
+    pub(crate) sessions: Arc<tokio::sync::Mutex<HashMap<Caller, String>>>,
 }
 
 impl Link {

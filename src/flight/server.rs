@@ -8,7 +8,7 @@ use std::time::Duration;
 use arrow_flight::flight_service_server::FlightServiceServer;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use fluss_client::FlussConnection;
-use fluss_core::error::{Error, Result};
+use fluss_core::error::{Error, ErrorKind, Result};
 use fluss_sql::{FlussSession, FlussSessionBuilder};
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
@@ -21,8 +21,10 @@ use crate::health::Health;
 use crate::info::ServerInfo;
 use crate::limits::{Shutdown, Slots};
 use crate::link;
+use crate::logins::Logins;
 use crate::service::Service;
 use crate::sessions::Sessions;
+use crate::setup::Setup;
 
 /// The largest message that a client may send, such as one batch of an ingest.
 const MAX_MESSAGE: usize = 64 << 20;
@@ -37,7 +39,8 @@ type MakeSession = Box<dyn Fn(FlussSessionBuilder) -> Result<FlussSession> + Sen
 
 /// A Flight SQL server that listens, and answers once [`serve`](Self::serve) runs.
 ///
-/// Each client gets a session of its own. All share one connection to Fluss and one memory pool.
+/// Each client gets a session of its own. All share one memory pool, and one connection to Fluss unless
+/// they have [their own logins](FlightServerBuilder::fluss_logins).
 pub struct FlightServer {
     listener: TcpListener,
     address: SocketAddr,
@@ -53,6 +56,7 @@ pub struct FlightServerBuilder {
     runtime: Option<Arc<RuntimeEnv>>,
     make_session: MakeSession,
     credentials: Credentials,
+    scripts: Vec<(String, String)>,
     allow_unauthenticated: bool,
     identity: Option<Identity>,
     read_only: bool,
@@ -91,6 +95,22 @@ impl FlightServerBuilder {
     /// Requires authentication, and admits this bearer token. May be called for several.
     pub fn token(mut self, token: impl Into<String>) -> Self {
         self.credentials.tokens.push(token.into());
+        self
+    }
+
+    /// Whether each client logs in with its own user name and password for Fluss, so that the cluster's
+    /// ACLs apply to it. Users share no connection and no cached rows. A [token](Self::token) still admits
+    /// a client as the server's own user. Off by default.
+    pub fn fluss_logins(mut self, passed_on: bool) -> Self {
+        self.credentials.are_fluss_logins = passed_on;
+        self
+    }
+
+    /// Runs a script at the start of each session, also on a read-only server. It may hold `SET`, `USE`,
+    /// `CREATE VIEW` and other statements that change only the session. Errors call it `name`. May be
+    /// called for several.
+    pub fn setup_script(mut self, name: impl Into<String>, sql: impl Into<String>) -> Self {
+        self.scripts.push((name.into(), sql.into()));
         self
     }
 
@@ -204,9 +224,11 @@ impl FlightServerBuilder {
             connection: connection.clone(),
             sessions: Sessions {
                 credentials: self.credentials,
-                make: Box::new(move || {
-                    let builder =
-                        FlussSession::builder(connection.clone()).runtime(Arc::clone(&runtime));
+                logins: Logins::new(connection.options().clone()),
+                setup: Setup::of(&self.scripts)?,
+                make: Box::new(move |own| {
+                    let connection = own.unwrap_or_else(|| connection.clone());
+                    let builder = FlussSession::builder(connection).runtime(Arc::clone(&runtime));
                     make_session(builder.read_only(read_only).external_access(external_access))
                 }),
                 limit: self.max_sessions,
@@ -218,6 +240,14 @@ impl FlightServerBuilder {
             info: ServerInfo::new(read_only, self.max_statement_size).map_err(Error::other)?,
             max_statement_size: self.max_statement_size,
         };
+
+        // A mistake in a script stops the server now, rather than each client later.
+        let Sessions { credentials, setup, make, .. } = &service.sessions;
+        match setup.run(&make(None)?, credentials.are_fluss_logins).await {
+            // The server may have no login of its own.
+            Err(error) if credentials.are_fluss_logins && error.kind() == ErrorKind::Denied => {}
+            outcome => outcome?,
+        }
 
         let failed =
             |e: std::io::Error| Error::unavailable(format!("cannot listen on {address}: {e}"));
@@ -264,6 +294,7 @@ impl FlightServer {
             runtime: None,
             make_session: Box::new(FlussSessionBuilder::build),
             credentials: Credentials::default(),
+            scripts: Vec::new(),
             allow_unauthenticated: false,
             identity: None,
             read_only: false,

@@ -7,18 +7,22 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use fluss_client::FlussConnection;
 use fluss_core::error::Result;
 use fluss_sql::FlussSession;
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status};
 use uuid::Uuid;
 
-use crate::auth::{Credentials, Presented};
-use crate::link::Link;
+use crate::auth::{Credentials, Presented, decode};
+use crate::link::{Caller, Link};
+use crate::logins::{Login, Logins};
 use crate::open_queries::OpenQueries;
 use crate::prepared::PreparedStatements;
+use crate::setup::Setup;
 use crate::status::{Answer, internal};
 
 const COOKIE: &str = "arrow_flight_session_id";
@@ -34,6 +38,7 @@ pub(crate) fn random_id() -> String {
 /// All that the server keeps for one client.
 pub(crate) struct Session {
     id: String,
+    login: Option<Login>,
     pub(crate) sql: FlussSession,
     pub(crate) prepared: PreparedStatements,
     pub(crate) queries: OpenQueries,
@@ -59,13 +64,13 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    fn new<T>(request: &Request<T>, session: Arc<Session>, link: Link, named: bool) -> Self {
+    fn new(headers: &MetadataMap, session: Arc<Session>, link: Link, named: bool) -> Self {
         {
             let mut usage = session.usage.lock();
             usage.disconnected = link.closed.clone();
             usage.named |= named;
         }
-        let agent = request.metadata().get("user-agent").and_then(|agent| agent.to_str().ok());
+        let agent = headers.get("user-agent").and_then(|agent| agent.to_str().ok());
         Self { session, link, is_java: agent.is_some_and(|agent| agent.contains("grpc-java")) }
     }
 
@@ -89,10 +94,15 @@ impl Drop for Client {
     }
 }
 
+/// Makes a session on a user's connection, or else on the server's.
+pub(crate) type Make = Box<dyn Fn(Option<FlussConnection>) -> Result<FlussSession> + Send + Sync>;
+
 /// Every open session.
 pub(crate) struct Sessions {
     pub(crate) credentials: Credentials,
-    pub(crate) make: Box<dyn Fn() -> Result<FlussSession> + Send + Sync>,
+    pub(crate) logins: Logins,
+    pub(crate) make: Make,
+    pub(crate) setup: Setup,
     pub(crate) limit: usize,
     pub(crate) timeout: Duration,
     pub(crate) open: Mutex<HashMap<String, Arc<Session>>>,
@@ -100,42 +110,71 @@ pub(crate) struct Sessions {
 
 impl Sessions {
     /// Trades a user name and password for a new session.
-    pub(crate) fn handshake<T>(&self, request: &Request<T>) -> Answer<Client> {
-        let presented = Presented::read(request.metadata());
-        if !matches!(presented, Presented::Basic(_)) {
+    pub(crate) fn handshake<T>(&self, request: &Request<T>) -> BoxFuture<'_, Answer<Client>> {
+        if !matches!(Presented::read(request.metadata()), Presented::Basic(_)) {
             return self.client(request);
         }
-        self.credentials.check(&presented)?;
-        let link = Link::of(request)?;
-        let session = self.create(format!("{TOKEN_PREFIX}{}", random_id()), &link)?;
-        Ok(Client::new(request, session, link, true))
+        let (headers, link) = (request.metadata().clone(), Link::of(request));
+        Box::pin(async move {
+            let (caller, link) = (self.caller(&headers)?, link?);
+            let session =
+                self.create(format!("{TOKEN_PREFIX}{}", random_id()), &caller, &link).await?;
+            Ok(Client::new(&headers, session, link, true))
+        })
     }
 
     /// Authenticates a call and finds its session.
-    pub(crate) fn client<T>(&self, request: &Request<T>) -> Answer<Client> {
-        let link = Link::of(request)?;
-        let presented = Presented::read(request.metadata());
-        if let Presented::Bearer(token) = presented
-            && token.starts_with(TOKEN_PREFIX)
-        {
-            return Ok(Client::new(request, self.find(token)?, link, true));
-        }
-        let caller = self.credentials.check(&presented)?;
-        if let Some(id) = cookie(request.metadata()) {
-            return Ok(Client::new(request, self.find(id)?, link, true));
-        }
-        let session = {
-            let mut ids = link.sessions.lock();
-            // If the session has expired, this call fails and the next gets a new session. The
-            // failure tells the client that its settings are gone.
-            let session = match ids.remove(&caller) {
-                Some(id) => self.find(&id)?,
-                None => self.create(random_id(), &link)?,
+    pub(crate) fn client<T>(&self, request: &Request<T>) -> BoxFuture<'_, Answer<Client>> {
+        let (headers, link) = (request.metadata().clone(), Link::of(request));
+        Box::pin(async move {
+            let link = link?;
+            if let Presented::Bearer(token) = Presented::read(&headers)
+                && token.starts_with(TOKEN_PREFIX)
+            {
+                return Ok(Client::new(&headers, self.find(token)?, link, true));
+            }
+            let caller = self.caller(&headers)?;
+            if let Some(id) = cookie(&headers) {
+                let session = self.find(id)?;
+                if session.login != login(&caller) {
+                    return Err(Status::unauthenticated(
+                        "the session is another user's: connect again",
+                    ));
+                }
+                return Ok(Client::new(&headers, session, link, true));
+            }
+            let session = {
+                let mut ids = link.sessions.lock().await;
+                // If the session has expired, this call fails and the next gets a new session. The
+                // failure tells the client that its settings are gone.
+                let session = match ids.remove(&caller) {
+                    Some(id) => self.find(&id)?,
+                    None => self.create(random_id(), &caller, &link).await?,
+                };
+                ids.insert(caller, session.id.clone());
+                session
             };
-            ids.insert(caller, session.id.clone());
-            session
-        };
-        Ok(Client::new(request, session, link, false))
+            Ok(Client::new(&headers, session, link, false))
+        })
+    }
+
+    /// A user of Fluss is checked when its session is made.
+    fn caller(&self, headers: &MetadataMap) -> Answer<Caller> {
+        match Presented::read(headers) {
+            Presented::Basic(text) if self.credentials.are_fluss_logins => {
+                Ok(Caller::Fluss(text.to_owned()))
+            }
+            presented => self.credentials.check(&presented).map(Caller::Known),
+        }
+    }
+
+    /// The connection of a user of Fluss. The sessions of one login share it, and its cache.
+    async fn connection(&self, login: &Login) -> Answer<FlussConnection> {
+        // Fluss is asked each time, so that a password that it no longer takes opens no new session.
+        let new = self.logins.connect(login).await?;
+        let open = self.open.lock();
+        let twin = open.values().find(|session| session.login.as_ref() == Some(login));
+        Ok(twin.map_or(new, |session| session.sql.connection().clone()))
     }
 
     fn find(&self, id: &str) -> Answer<Arc<Session>> {
@@ -147,11 +186,18 @@ impl Sessions {
         })
     }
 
-    fn create(&self, id: String, link: &Link) -> Answer<Arc<Session>> {
+    async fn create(&self, id: String, caller: &Caller, link: &Link) -> Answer<Arc<Session>> {
+        let login = login(caller);
+        let sql = match &login {
+            Some(login) => (self.make)(Some(self.connection(login).await?))?,
+            None => (self.make)(None)?,
+        };
+        self.setup.run(&sql, true).await?;
         let usage = Usage { at: Instant::now(), disconnected: link.closed.clone(), named: false };
         let session = Arc::new(Session {
             id: id.clone(),
-            sql: (self.make)()?,
+            login,
+            sql,
             prepared: PreparedStatements::new(),
             queries: OpenQueries::default(),
             closed: CancellationToken::new(),
@@ -180,8 +226,8 @@ impl Sessions {
     }
 
     /// Ends a session and its queries.
-    pub(crate) fn close(&self, client: &Client) {
-        client.link.sessions.lock().retain(|_, id| *id != client.session.id);
+    pub(crate) async fn close(&self, client: &Client) {
+        client.link.sessions.lock().await.retain(|_, id| *id != client.session.id);
         self.open.lock().remove(&client.session.id);
         client.session.closed.cancel();
     }
@@ -194,6 +240,13 @@ impl Sessions {
             let reachable = usage.named || !usage.disconnected.is_cancelled();
             in_use || (reachable && usage.at.elapsed() < self.timeout)
         });
+    }
+}
+
+fn login(caller: &Caller) -> Option<Login> {
+    match caller {
+        Caller::Fluss(header) => Some(Login(decode(header))),
+        Caller::Known(_) => None,
     }
 }
 

@@ -24,6 +24,7 @@ use datafusion::sql::sqlparser::ast::{Expr, Query, Select, TableFactor, VisitMut
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 
 pub use self::dialect::Dialect;
+pub use self::numeric::time::strftime;
 
 /// The scalar functions, which a process that runs a plan from elsewhere needs too.
 pub fn scalar_functions() -> Vec<Arc<ScalarUDF>> {

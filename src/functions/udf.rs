@@ -19,6 +19,7 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     Volatility,
 };
+use fluss_core::type_names::sql_name;
 
 use crate::args::Args;
 
@@ -132,32 +133,6 @@ pub(crate) fn fit(given: &DataType, wanted: &DataType) -> Option<DataType> {
             || given.is_numeric() && *wanted == Float64)
             .then(|| wanted.clone()),
     }
-}
-
-/// A type as SQL spells it, for errors.
-pub(crate) fn sql_name(data_type: &DataType) -> String {
-    use DataType::*;
-    let name = match data_type {
-        Utf8 | LargeUtf8 | Utf8View => "STRING",
-        Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => "BYTES",
-        Int8 => "TINYINT",
-        Int16 => "SMALLINT",
-        Int32 => "INT",
-        Int64 => "BIGINT",
-        Float32 => "FLOAT",
-        Float64 => "DOUBLE",
-        Date32 | Date64 => "DATE",
-        Time32(_) | Time64(_) => "TIME",
-        Timestamp(_, None) => "TIMESTAMP",
-        Timestamp(_, Some(_)) => "TIMESTAMP_LTZ",
-        Interval(_) | Duration(_) => "INTERVAL",
-        List(_) | LargeList(_) | FixedSizeList(..) => "ARRAY",
-        Map(..) => "MAP",
-        Struct(_) => "ROW",
-        Decimal128(precision, scale) => return format!("DECIMAL({precision}, {scale})"),
-        other => return other.to_string().to_uppercase(),
-    };
-    name.to_owned()
 }
 
 impl PartialEq for Udf {

@@ -62,7 +62,7 @@ pub(crate) async fn run(
         if checked.stored.is_none() && session.sql(&any_row).await?.row_count().await? > 0 {
             return Err(Error::invalid(format!(
                 "{name} has rows, and there is no checkpoint of it in {}. Give the --checkpoint-dir that it was refreshed with. \
-                 To fill it anew, TRUNCATE it or create it again.",
+                 If its sources still hold all their rows, you can also TRUNCATE it or create it again.",
                 dir.display()
             )));
         }

@@ -12,6 +12,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use fluss_client::format::type_mapper::{to_arrow, to_column};
 use fluss_core::decimal::parse_decimal;
 use fluss_core::error::{Error, Result};
+use fluss_core::type_names::sql_type;
 use fluss_core::types::{TypeParser, declaration, render};
 use serde_json::Value;
 
@@ -37,7 +38,7 @@ pub(crate) fn columns(options: &[(String, String)]) -> Result<Fields> {
 
 pub(crate) fn type_name(data_type: &DataType) -> String {
     let column = to_column(&Field::new("", data_type.clone(), true));
-    column.map_or_else(|_| data_type.to_string(), |column| render(&column.data_type))
+    column.map_or_else(|_| sql_type(data_type), |column| render(&column.data_type))
 }
 
 /// The type that `name` spells.

@@ -25,3 +25,7 @@ pub fn files_at(path: &Path) -> io::Result<Vec<PathBuf>> {
     let below = fs::read_dir(path)?.map(|entry| files_at(&entry?.path()));
     Ok(below.collect::<io::Result<Vec<_>>>()?.concat())
 }
+
+/// The advice for a checkpoint that cannot be used. Emptying a target could lose rows that its source no longer has.
+pub(crate) const START_OVER: &str =
+    "To start the job over, give it new, empty targets and delete the checkpoint directory.";

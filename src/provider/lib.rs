@@ -20,8 +20,9 @@ mod table;
 mod testing;
 
 pub use self::catalog::{
-    CATALOG, Dress, FlussCatalog, FlussTableFactory, install, install_fluss, install_scan,
-    is_stream, is_system_table, no_system_table, source_behind, travel, with_calls, with_dress,
+    Arguments, CATALOG, Dress, FlussCatalog, FlussTableFactory, install, install_fluss,
+    install_scan, is_stream, is_system_table, no_system_table, plan_call, source_behind, travel,
+    with_calls, with_dress,
 };
 pub use self::rules::{Branch, Change, MergeTarget, with_column};
 pub use self::rules::{LIVE_EXEC, WriteTarget, install_planner, meaning};

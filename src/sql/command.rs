@@ -73,6 +73,15 @@ impl CreateTable {
     }
 }
 
+/// A load of files into a table.
+pub(crate) struct CopyFrom {
+    pub(crate) table: Name,
+    /// Empty if none are listed.
+    pub(crate) columns: Vec<String>,
+    pub(crate) locations: Vec<String>,
+    pub(crate) options: BTreeMap<String, String>,
+}
+
 /// A change to the cluster.
 pub(crate) enum Ddl {
     CreateDatabase {
@@ -152,6 +161,8 @@ pub(crate) enum Show {
         filter: PartitionSpec,
     },
     Create(Name),
+    /// `DESCRIBE EXTENDED`.
+    Columns(Name),
     Materialized(Database),
 }
 
@@ -193,6 +204,7 @@ pub(crate) enum Recognised {
     Command(Command),
     /// `CREATE TABLE ... AS`, with the tokens of its query.
     CreateAs(Box<CreateTable>, Vec<TokenWithSpan>),
+    CopyFrom(Box<CopyFrom>),
     /// One of DataFusion's settings, and its value.
     Set(String, String),
 }

@@ -1,5 +1,6 @@
-//! Keeping `COPY TO` from losing a column's type, and from doubling rows in silence.
+//! Keeping `COPY TO` from losing a column's type or an earlier file, and from doubling rows in silence.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef, TimeUnit};
@@ -8,8 +9,12 @@ use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::dml::CopyTo;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, cast};
-use fluss_core::error::Result;
-use futures::StreamExt;
+use datafusion::object_store::path::Path as StorePath;
+use datafusion::object_store::{ObjectStore, ObjectStoreExt};
+use fluss_core::error::{Error, Result};
+use fluss_core::options::parse_bool;
+use futures::{StreamExt, TryStreamExt, future};
+use tempfile::TempPath;
 
 /// Parquet has no unit of seconds, so `TIME(0)` and `TIMESTAMP(0)` would be stored as bare
 /// integers. Milliseconds hold the same values, and every reader knows them.
@@ -33,19 +38,91 @@ pub(crate) fn keep_types(mut copy: CopyTo) -> Result<CopyTo> {
     Ok(copy)
 }
 
-/// A copy into a folder gives its files new names, so those of an earlier run stay beside them.
-pub(crate) async fn warn_of_earlier_files(state: &SessionState, copy: &CopyTo) {
-    let Ok(url) = ListingTableUrl::parse(&copy.output_url) else { return };
-    let Ok(store) = state.runtime_env().object_store(&url) else { return };
-    if let Some(Ok(file)) = store.list(Some(url.prefix())).next().await
-        && file.location != *url.prefix()
-    {
-        log::warn!(
-            "'{}' already holds files, and COPY adds to them: a reader of the folder gets the rows of \
-             both. To replace them, delete the folder first.",
-            copy.output_url
-        );
+/// What happens once a copy has succeeded, and not before.
+pub(crate) enum Ending {
+    Nothing,
+    /// DataFusion finishes a file even when its query fails, so the file is written under another name.
+    Rename(TempPath, PathBuf),
+    Delete(Arc<dyn ObjectStore>, Vec<StorePath>),
+}
+
+impl Ending {
+    /// Changes `copy` into the one to run.
+    pub(crate) async fn of(state: &SessionState, copy: &mut CopyTo) -> Result<Self> {
+        let overwrites = copy.options.remove("format.overwrite").map(|it| parse_bool(&it));
+        let overwrites = overwrites.transpose().map_err(|error| error.context("overwrite"))?;
+        if let Some((draft, file)) = draft_for(copy) {
+            copy.output_url = draft.display().to_string();
+            return Ok(Self::Rename(draft, file));
+        }
+        let Ok(url) = ListingTableUrl::parse(&copy.output_url) else { return Ok(Self::Nothing) };
+        let Ok(store) = state.runtime_env().object_store(&url) else { return Ok(Self::Nothing) };
+        let extension = copy.file_type.get_ext();
+        // A copy into a folder gives its files new names, so those of an earlier run stay beside them.
+        let files = store.list(Some(url.prefix())).map_ok(|file| file.location);
+        let mut earlier =
+            files.try_filter(|file| future::ready(is_from_copy(url.prefix(), file, &extension)));
+        if overwrites == Some(true) {
+            let earlier = earlier.try_collect().await.map_err(Error::storage)?;
+            return Ok(Self::Delete(store, earlier));
+        }
+        if overwrites.is_none() && matches!(earlier.next().await, Some(Ok(_))) {
+            log::warn!(
+                "'{}' already holds files of an earlier COPY, and a reader of the folder gets the rows of \
+                 both. OPTIONS ('overwrite' 'true') replaces them.",
+                copy.output_url
+            );
+        }
+        Ok(Self::Nothing)
     }
+
+    pub(crate) async fn run(self) -> Result<()> {
+        match self {
+            Self::Nothing => Ok(()),
+            Self::Rename(draft, file) => draft
+                .persist(&file)
+                .map_err(|e| Error::storage(format!("cannot write '{}': {e}", file.display()))),
+            Self::Delete(store, earlier) => {
+                for file in earlier {
+                    store.delete(&file).await.map_err(|e| {
+                        Error::storage(format!(
+                            "the new files are written, but earlier ones remain: {e}"
+                        ))
+                    })?;
+                }
+                Ok(())
+            }
+        }
+    }
+}
+
+/// A new file beside the one that `copy` writes, if that is a single local file.
+fn draft_for(copy: &CopyTo) -> Option<(TempPath, PathBuf)> {
+    let (target, path) = (&copy.output_url, Path::new(&copy.output_url));
+    let is_single = copy.partition_by.is_empty()
+        && !copy.options.keys().any(|key| key.ends_with("single_file_output"))
+        && !target.contains("://")
+        && !target.ends_with('/')
+        && path.extension().is_some()
+        && (path.is_file() || !path.exists());
+    let file =
+        path.canonicalize().or_else(|_| std::path::absolute(path)).ok().filter(|_| is_single)?;
+    let draft = tempfile::Builder::new().suffix(".draft").tempfile_in(file.parent()?).ok()?;
+    Some((draft.into_temp_path(), file))
+}
+
+/// Whether `file` is named as DataFusion names those that it writes into `folder`.
+fn is_from_copy(folder: &StorePath, file: &StorePath, extension: &str) -> bool {
+    let parts: Vec<_> = file.prefix_match(folder).into_iter().flatten().collect();
+    let Some((name, partitions)) = parts.split_last() else { return false };
+    let mut pieces = name.as_ref().split('.');
+    let stem = pieces.next().unwrap_or_default();
+    let (id, number) = stem.split_once('_').unwrap_or((stem, "0"));
+    id.len() == 16
+        && id.bytes().all(|byte| byte.is_ascii_alphanumeric())
+        && number.parse::<usize>().is_ok()
+        && pieces.next() == Some(extension)
+        && partitions.iter().all(|folder| folder.as_ref().contains('='))
 }
 
 fn in_milliseconds(data_type: &DataType) -> DataType {

@@ -145,7 +145,7 @@ impl Engine {
                 Err(Error::new(
                     ErrorKind::AlreadyExists,
                     format!(
-                        "table {name} already exists, and Fluss cannot replace a table atomically. If its rows may go, DROP TABLE it first."
+                        "table {name} already exists, and Fluss cannot replace a table atomically. If its rows may go, and the new table is not made from them, DROP TABLE it first."
                     ),
                 ))
             }

@@ -70,9 +70,9 @@ impl Engine {
         }
         let config =
             config.with_create_default_catalog_and_schema(false).with_information_schema(true);
-        let mut context = SessionContext::new_with_config_rt(config, runtime);
+        let context = SessionContext::new_with_config_rt(config, runtime);
         if access.external {
-            context = context.enable_url_table();
+            fluss_files::install(&context, !access.read_only)?;
             fluss_provider::install(&context, &connection)?;
         } else {
             fluss_provider::install_fluss(&context, &connection)?;

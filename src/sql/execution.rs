@@ -8,10 +8,11 @@ use fluss_core::error::{Error, ErrorKind, Result};
 use fluss_live::{Settings, has_stream, plan_streams};
 use fluss_provider::{is_system_table, meaning};
 
+use crate::copy::Ending;
 use crate::engine::Engine;
 use crate::inspect::{contains, refuse_unbounded};
 use crate::output::{Output, StatementKind};
-use crate::{copy, live, parameters};
+use crate::{live, parameters};
 
 pub(crate) fn kind_of(plan: &LogicalPlan) -> StatementKind {
     match plan {
@@ -24,6 +25,19 @@ pub(crate) fn kind_of(plan: &LogicalPlan) -> StatementKind {
 impl Engine {
     /// Starts a query or a write. All queries and writes pass through here.
     pub(crate) async fn run(
+        &self,
+        state: &SessionState,
+        settings: &Settings,
+        plan: &LogicalPlan,
+    ) -> Result<Output> {
+        let LogicalPlan::Copy(copy) = plan else { return self.start(state, settings, plan).await };
+        let mut copy = copy.clone();
+        let ending = Box::pin(Ending::of(state, &mut copy)).await?;
+        let output = Box::pin(self.start(state, settings, &LogicalPlan::Copy(copy))).await?;
+        Ok(output.after(Box::pin(ending.run())))
+    }
+
+    async fn start(
         &self,
         state: &SessionState,
         settings: &Settings,
@@ -43,9 +57,6 @@ impl Engine {
         };
         if contains(plan, |node| matches!(node, LogicalPlan::Copy(_))) {
             refuse_unbounded(&physical, "COPY", "run a job, which commits files as it goes")?;
-        }
-        if let LogicalPlan::Copy(copy) = plan {
-            copy::warn_of_earlier_files(state, copy).await;
         }
         Output::running(kind_of(plan), physical, state.task_ctx())
     }

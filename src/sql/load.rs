@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use datafusion::catalog::TableProvider;
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::common::{Column, ScalarValue, TableReference};
@@ -18,17 +18,18 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
 use fluss_client::format::{self, TableName, type_mapper};
 use fluss_core::error::{Error, ErrorKind, Result};
+use fluss_files::Files;
 use fluss_live::Settings;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
-use crate::command::{CreateTable, IfExists};
+use crate::command::{CopyFrom, CreateTable, IfExists};
 use crate::engine::Engine;
 use crate::inspect::refuse_unbounded;
 use crate::names::resolve;
 use crate::output::Output;
 use crate::table_spec::position;
-use crate::{csv_load, live};
+use crate::{file_load, live};
 
 /// Whether [`FlussSession::insert`](crate::FlussSession::insert) expects its table to exist.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -98,13 +99,49 @@ impl Engine {
                 vec![once],
             )?));
             let input = LogicalPlanBuilder::scan("rows", source, None)?.build()?;
-            let plan = insert_plan(input, table.clone(), target, &targets)?;
+            let plan = insert_plan(&state, input, table.clone(), target, &targets)?;
             self.run(&state, &Settings::default(), &plan).await?.row_count().await
         };
         Box::pin(write).await.map_err(|error| match &created {
             Some(name) => error.context(left_behind(name)),
             None => error,
         })
+    }
+
+    /// `COPY … FROM`, as the `INSERT` of the files' columns into those of the same names.
+    pub(crate) async fn plan_copy(
+        &self,
+        state: &SessionState,
+        copy: CopyFrom,
+    ) -> Result<LogicalPlan> {
+        let CopyFrom { table, columns, locations, options } = copy;
+        let (name, target) = self.provider(state, &table).await?;
+        let of_table = |error: Error| error.context(format_args!("table {}", table.exact));
+        let (all, is_listed) = (target.schema(), !columns.is_empty());
+        let listed =
+            columns.iter().map(|it| position(it, all.fields().iter().map(|field| field.name())));
+        let listed = listed.collect::<Result<Vec<_>>>().map_err(of_table)?;
+        let wanted = if is_listed { all.project(&listed)? } else { all.as_ref().clone() };
+        let files = Files::new(state, locations, options).await?;
+        let rows = fluss_files::open_for(state, files, &wanted, is_listed).await?;
+        let found = rows.schema();
+        let in_files =
+            |field: &FieldRef| position(field.name(), found.fields().iter().map(|it| it.name()));
+        let projection =
+            is_listed.then(|| wanted.fields().iter().map(in_files).collect::<Result<Vec<_>>>());
+        let projection = projection.transpose().map_err(|error| error.context("in the files"))?;
+        let input =
+            LogicalPlanBuilder::scan("files", provider_as_source(rows), projection)?.build()?;
+        let targets = by_name(input.schema().inner(), &all).map_err(of_table)?;
+        let lacking = (0..all.fields().len()).filter(|at| !is_listed && !targets.contains(at));
+        let lacking: Vec<_> = lacking.map(|at| format!("'{}'", all.field(at).name())).collect();
+        if !lacking.is_empty() {
+            log::warn!(
+                "the file has no column {}, so the load gives no values for that",
+                lacking.join(", ")
+            );
+        }
+        plain_insert(input, name, target, &targets).map(LogicalPlan::Dml)
     }
 
     /// `CREATE TABLE AS`: makes the table, and returns the write that fills it.
@@ -163,7 +200,7 @@ impl Engine {
             self.run(
                 state,
                 settings,
-                &insert_plan(query.clone(), self.reference(&name), target, &targets)?,
+                &insert_plan(state, query.clone(), self.reference(&name), target, &targets)?,
             )
             .await
         };
@@ -194,14 +231,26 @@ fn by_name(input: &Schema, table: &Schema) -> Result<Vec<usize>> {
         .collect()
 }
 
-/// Builds the plan that DataFusion would make of an `INSERT` with a column list, because our planner
-/// rules expect that shape. Column `i` of `input` goes to column `targets[i]`.
+/// The `INSERT` of a query. Column `i` of `input` goes to column `targets[i]`.
 pub(crate) fn insert_plan(
+    state: &SessionState,
     input: LogicalPlan,
     name: TableReference,
     table: Arc<dyn TableProvider>,
     targets: &[usize],
 ) -> Result<LogicalPlan> {
+    let insert = plain_insert(input, name, table, targets)?;
+    Ok(LogicalPlan::Dml(file_load::unguessed(state, insert)?))
+}
+
+/// What DataFusion would make of an `INSERT` with a column list, because our planner rules expect
+/// that shape.
+fn plain_insert(
+    input: LogicalPlan,
+    name: TableReference,
+    table: Arc<dyn TableProvider>,
+    targets: &[usize],
+) -> Result<DmlStatement> {
     let mut columns = Vec::new();
     for (index, field) in table.schema().fields().iter().enumerate() {
         let mut sources =
@@ -227,12 +276,7 @@ pub(crate) fn insert_plan(
     }
     let input = LogicalPlanBuilder::from(input).project(columns)?.build()?;
     let (target, append) = (provider_as_source(table), WriteOp::Insert(InsertOp::Append));
-    Ok(LogicalPlan::Dml(csv_load::as_text(DmlStatement::new(
-        name,
-        target,
-        append,
-        Arc::new(input),
-    ))?))
+    Ok(DmlStatement::new(name, target, append, Arc::new(input)))
 }
 
 /// A caller's stream, as a partition that can be read once.

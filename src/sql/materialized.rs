@@ -186,8 +186,13 @@ impl Engine {
         // A table that `*` stands for may have gained a column, which this one then lacks.
         let place = |field: &Arc<Field>| table.schema.index_of(field.name()).unwrap_or(usize::MAX);
         let targets: Vec<_> = query.schema().fields().iter().map(place).collect();
-        let plan =
-            insert_plan(query, name.clone(), self.context.table_provider(name).await?, &targets)?;
+        let plan = insert_plan(
+            &state,
+            query,
+            name.clone(),
+            self.context.table_provider(name).await?,
+            &targets,
+        )?;
         let scope = if once { Scope::CatchUp } else { Scope::Streaming };
         Insert::plan(
             Planner { state: &state, settings: &settings, scope, is_resumable: true },

@@ -12,6 +12,7 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use fluss_core::error::{Error, Result};
+use futures::future::BoxFuture;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 
 use crate::inspect::is_unbounded;
@@ -73,6 +74,18 @@ impl Output {
         let count =
             RecordBatch::try_new(count_schema(), vec![Arc::new(UInt64Array::from(vec![0_u64]))])?;
         Ok(Self::of(StatementKind::Write, count))
+    }
+
+    /// Gives the count of a write only when `ending` has run too.
+    pub(crate) fn after(self, ending: BoxFuture<'static, Result<()>>) -> Self {
+        let (schema, batches) = (self.schema(), self.batches);
+        let counts = stream::once(async move {
+            let counts: Vec<_> = batches.try_collect().await?;
+            ending.await?;
+            Ok::<_, DataFusionError>(stream::iter(counts).map(Ok))
+        });
+        let batches = Box::pin(RecordBatchStreamAdapter::new(schema, counts.try_flatten()));
+        Self { kind: self.kind, batches, plan: self.plan }
     }
 
     /// Puts `context` in front of any error.

@@ -8,7 +8,10 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, Prepare};
 use fluss_core::error::{Error, Result};
+use fluss_core::type_names::sql_type;
 use fluss_provider::meaning::session_zone;
+
+use crate::inspect::contains;
 
 /// One field for each parameter from `$1` to the highest. A type that cannot be inferred is `Null`.
 pub(crate) fn describe(plan: &LogicalPlan) -> Result<Schema> {
@@ -17,6 +20,17 @@ pub(crate) fn describe(plan: &LogicalPlan) -> Result<Schema> {
         return Ok(Schema::empty());
     }
     let found = plan.get_parameter_fields()?;
+    // DataFusion infers no type for `LIMIT ?`.
+    let mut counts = Vec::new();
+    contains(plan, |node| {
+        if let LogicalPlan::Limit(limit) = node {
+            counts.extend([&limit.skip, &limit.fetch].into_iter().filter_map(|it| match it.as_deref()? {
+                Expr::Placeholder(parameter) => Some(parameter.id.clone()),
+                _ => None,
+            }));
+        }
+        false
+    });
     let mut count = 0_u16;
     for name in found.keys() {
         let number = name.strip_prefix('$').and_then(|number| number.parse::<u16>().ok());
@@ -29,7 +43,7 @@ pub(crate) fn describe(plan: &LogicalPlan) -> Result<Schema> {
         let data_type = found
             .get(&name)
             .and_then(Option::as_ref)
-            .map_or(DataType::Null, |field| field.data_type().clone());
+            .map_or(if counts.contains(&name) { DataType::Int64 } else { DataType::Null }, |field| field.data_type().clone());
         Field::new(name, data_type, true)
     };
     Ok(Schema::new((1..=count).map(field).collect::<Vec<_>>()))
@@ -104,8 +118,9 @@ fn convert(
     match cast_exactly(&given, &local, stored).and_then(|cast| cast.cast_to(to).ok()) {
         Some(cast) => Ok(cast),
         None if stored => Err(Error::invalid(format!(
-            "parameter {}: {value} does not fit the type {to}",
-            field.name()
+            "parameter {}: {value} does not fit the type {}",
+            field.name(),
+            sql_type(to)
         ))),
         None => Ok(value),
     }

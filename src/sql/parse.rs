@@ -10,7 +10,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 use fluss_core::error::{Error, Result};
 use fluss_core::types::{Tokens, is_word};
 
-use crate::command::{Command, CreateTable, Recognised};
+use crate::command::{Command, CopyFrom, CreateTable, Recognised};
 use crate::depth::check_depth;
 use crate::grammar::Scope;
 use crate::hints::Hint;
@@ -23,6 +23,7 @@ const MAX_PARAMETER: usize = 65_535;
 pub(crate) enum Parsed {
     Command(Command),
     Set(String, String),
+    CopyFrom(Box<CopyFrom>),
     /// A statement for DataFusion's planner, the table to make of its rows, and its target's hint.
     Planned(Box<Ast>, Option<Box<CreateTable>>, Option<Hint>),
     /// The tokens of each statement of a set.
@@ -95,6 +96,7 @@ pub(crate) fn parse(mut tokens: Vec<TokenWithSpan>, scope: &Scope) -> Result<Par
         match grammar::recognise(&tokens, scope)? {
             Some(Recognised::Command(command)) => return Ok(Parsed::Command(command)),
             Some(Recognised::Set(key, value)) => return Ok(Parsed::Set(key, value)),
+            Some(Recognised::CopyFrom(copy)) => return Ok(Parsed::CopyFrom(copy)),
             Some(Recognised::CreateAs(table, query)) => (create, tokens) = (Some(table), query),
             None if lacks_location(&tokens) => {
                 let clause =
@@ -104,6 +106,7 @@ pub(crate) fn parse(mut tokens: Vec<TokenWithSpan>, scope: &Scope) -> Result<Par
             None => {}
         }
     }
+    warn_of_bare_date(&tokens);
     spellings::respell(&mut tokens)?;
     let hints = hints::take(&mut tokens, scope)?;
     let tokens = fluss_functions::respell(flink::rewrite(tokens)?, scope.dialect)?;
@@ -129,7 +132,7 @@ pub(crate) fn parse(mut tokens: Vec<TokenWithSpan>, scope: &Scope) -> Result<Par
 /// Gives the statement its hints and its dialect's meaning, and returns the hint of its target.
 fn rewrite(statement: &mut Ast, hints: Vec<Hint>, scope: &Scope) -> Result<Option<Hint>> {
     fn both(syntax: &mut impl VisitMut, hints: Vec<Hint>, scope: &Scope) -> Result<Option<Hint>> {
-        spellings::rewrite(syntax)?;
+        spellings::rewrite(syntax, scope.config)?;
         fluss_functions::rewrite(syntax, scope.dialect)?;
         hints::attach(syntax, hints)
     }
@@ -141,6 +144,25 @@ fn rewrite(statement: &mut Ast, hints: Vec<Hint>, scope: &Scope) -> Result<Optio
         Ast::Explain(explain) => rewrite(&mut explain.statement, hints, scope),
         _ if hints.is_empty() => Ok(None),
         _ => Err(hints::misplaced()),
+    }
+}
+
+/// Without quotes a date is a subtraction, and a DATE compares with its result as days since 1970.
+fn warn_of_bare_date(tokens: &[TokenWithSpan]) {
+    for five in tokens.array_windows::<5>() {
+        if let [
+            Token::Number(year, _),
+            Token::Minus,
+            Token::Number(month, _),
+            Token::Minus,
+            Token::Number(day, _),
+        ] = five.each_ref().map(|it| &it.token)
+            && [year.len(), month.len(), day.len()] == [4, 2, 2]
+        {
+            log::warn!(
+                "{year}-{month}-{day} is a subtraction. A date is written DATE '{year}-{month}-{day}'."
+            );
+        }
     }
 }
 
@@ -192,6 +214,14 @@ fn syntax_error(error: DataFusionError) -> Error {
     match error.find_root() {
         DataFusionError::SQL(cause, _) => match &**cause {
             ParserError::ParserError(text) | ParserError::TokenizerError(text) => {
+                // The parser shows such a token in its `Debug` form.
+                let text = match text.strip_prefix("No infix parser for token") {
+                    Some(rest) => format!(
+                        "this operator is not supported{}",
+                        rest.rfind(" at Line: ").map_or("", |at| &rest[at..])
+                    ),
+                    None => text.clone(),
+                };
                 Error::invalid(format!("syntax error: {text}"))
             }
             ParserError::RecursionLimitExceeded => error.into(),

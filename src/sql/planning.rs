@@ -23,7 +23,7 @@ use crate::inspect::contains;
 use crate::names::resolve;
 use crate::parse::Parsed;
 use crate::relations::Relations;
-use crate::{copy, csv_load, dml, live, parameters, select_names};
+use crate::{copy, dml, file_load, live, parameters, select_names};
 
 const NEVER_FINISHES: &str = "would never finish, because in streaming mode a table has no end. \
     SET 'execution.runtime-mode' = 'batch' first. To follow a table, use a plain INSERT.";
@@ -48,6 +48,10 @@ impl Engine {
             Parsed::Command(command) => {
                 self.access.check_command(&command)?;
                 return Ok(Action::Command(command));
+            }
+            Parsed::CopyFrom(copy) => {
+                self.access.check_external("COPY").and(self.access.check_write())?;
+                return Ok(Action::Plan(Arc::new(Box::pin(self.plan_copy(state, *copy)).await?)));
             }
             Parsed::Together(members) => {
                 let mut plans = Vec::new();
@@ -133,7 +137,7 @@ impl Engine {
                 view.temporary = false;
                 LogicalPlan::Ddl(DdlStatement::CreateView(view))
             }
-            LogicalPlan::Dml(write) => LogicalPlan::Dml(csv_load::as_text(write)?),
+            LogicalPlan::Dml(write) => LogicalPlan::Dml(file_load::unguessed(state, write)?),
             LogicalPlan::Copy(copy) => LogicalPlan::Copy(copy::keep_types(copy)?),
             LogicalPlan::Statement(logical_expr::Statement::Execute(call)) => {
                 let prepared = self.prepared.lock().get(&call.name).cloned();
@@ -189,7 +193,6 @@ impl Engine {
         relations: &Relations,
         mut error: DataFusionError,
     ) -> Result<LogicalPlan> {
-        let config = state.config_options();
         let mut guessed = Vec::new();
         // The loop ends, because each round either quotes another token or returns.
         while let Some(column) = missed_column(&error) {
@@ -225,23 +228,7 @@ impl Engine {
                 None => Ok(plan),
             };
         }
-        let error = Error::from(error);
-        if error.to_string().contains("The subquery should only return one column") {
-            return Err(Error::invalid(format!(
-                "{error}. To compare several columns, use EXISTS or NOT EXISTS with a condition on each."
-            )));
-        }
-        for parts in &relations.tables {
-            let name = object_name_to_table_reference(
-                ObjectName::from(parts.clone()),
-                config.sql_parser.enable_ident_normalization,
-            );
-            let Ok(table) = name.map(|name| resolve(state, name)) else { continue };
-            if error.to_string().contains(&format!("table '{table}' not found")) {
-                return Err(self.why_missing(&table).await.unwrap_or(error));
-            }
-        }
-        Err(error)
+        Err(self.explain(state, relations, error.into()).await)
     }
 }
 

@@ -17,10 +17,11 @@ use futures::future::BoxFuture;
 use crate::access::Access;
 use crate::engine::Engine;
 use crate::load::InsertMode;
+use crate::mistakes::locate;
 use crate::output::Output;
 use crate::points::{Shape, Shapes};
 use crate::properties::Materialized;
-use crate::statement::Statement;
+use crate::statement::{Effect, Statement};
 
 /// Runs SQL on a Fluss cluster: DataFusion's queries and writes, and Flink's DDL.
 ///
@@ -171,6 +172,22 @@ impl FlussSession {
             .await;
     }
 
+    /// Runs a statement that sets the session up, such as `CREATE VIEW`, even if the session is read-only.
+    pub fn set_up<'a>(&'a self, sql: &'a str) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let access = Access { read_only: false, ..self.engine.access };
+            let engine = Arc::new(Engine { access, ..self.engine.as_ref().clone() });
+            let state = engine.context.state();
+            let statement = Statement::plan(&engine, &state, sql).await?;
+            if statement.effect() != Effect::Session {
+                return Err(Error::invalid(
+                    "this runs again for each session, so it may only set the session up, as SET, USE and CREATE VIEW do",
+                ));
+            }
+            statement.execute_in(&state, Vec::new()).await.map(drop)
+        })
+    }
+
     /// The `INSERT` that keeps a materialized table current, or with `once` brings it up to the present.
     pub fn refresh<'a>(
         &'a self,
@@ -187,7 +204,7 @@ impl FlussSession {
     fn prepare_boxed<'a>(&'a self, sql: &'a str) -> BoxFuture<'a, Result<Statement>> {
         Box::pin(async move {
             let state = self.engine.context.state();
-            Statement::plan(&self.engine, &state, sql).await
+            Statement::plan(&self.engine, &state, sql).await.map_err(|e| locate(&state, sql, e))
         })
     }
 
@@ -202,8 +219,9 @@ impl FlussSession {
             {
                 return Ok(output);
             }
-            let statement = Statement::plan(&self.engine, &state, sql).await?;
-            let output = statement.execute_in(&state, Vec::new()).await?;
+            let located = |error| locate(&state, sql, error);
+            let statement = Statement::plan(&self.engine, &state, sql).await.map_err(located)?;
+            let output = statement.execute_in(&state, Vec::new()).await.map_err(located)?;
             if let Some(shape) = shape {
                 self.shapes.note(shape, &output);
             }

@@ -16,10 +16,9 @@ use crate::ddl::partition_values;
 use crate::engine::Engine;
 use crate::materialized::listing_schema;
 use crate::output::{Output, StatementKind};
-
-use crate::procedures;
 use crate::properties::Materialized;
 use crate::table_spec::TableSpec;
+use crate::{describe, procedures};
 
 impl Show {
     pub(crate) fn schema(&self) -> SchemaRef {
@@ -32,6 +31,7 @@ impl Show {
             Self::Tables(_) => "table_name",
             Self::Partitions { .. } => "partition_name",
             Self::Create(_) => "definition",
+            Self::Columns(_) => return describe::schema(),
             Self::Materialized(_) => return listing_schema(),
         };
         Arc::new(Schema::new(vec![Field::new(name, DataType::Utf8, false)]))
@@ -118,6 +118,7 @@ impl Engine {
                 }
                 views
             }
+            Show::Columns(name) => return Box::pin(self.describe(state, name)).await,
             Show::Create(name) => vec![self.definition(name).await?],
         };
         rows.sort();

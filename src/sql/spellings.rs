@@ -2,8 +2,9 @@
 
 use std::ops::ControlFlow;
 
+use datafusion::config::ConfigOptions;
 use datafusion::sql::sqlparser::ast::{
-    Expr, Ident, LimitClause, ObjectName, Query, Select, SelectItem,
+    Expr, Function, FunctionArguments, Ident, LimitClause, ObjectName, Query, Select, SelectItem,
     SelectItemQualifiedWildcardKind, SetExpr, SetOperator, Statement, TableFactor, Value, VisitMut,
     VisitorMut,
 };
@@ -54,14 +55,27 @@ fn drop_comment(tokens: &mut Vec<TokenWithSpan>) {
     }
 }
 
-pub(crate) fn rewrite(syntax: &mut impl VisitMut) -> Result<()> {
-    syntax.visit(&mut Spellings).break_value().map_or(Ok(()), Err)
+pub(crate) fn rewrite(syntax: &mut impl VisitMut, config: &ConfigOptions) -> Result<()> {
+    syntax.visit(&mut Spellings(config)).break_value().map_or(Ok(()), Err)
 }
 
-struct Spellings;
+struct Spellings<'a>(&'a ConfigOptions);
 
-impl VisitorMut for Spellings {
+impl VisitorMut for Spellings<'_> {
     type Break = Error;
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        if let Expr::Function(Function { name, args: FunctionArguments::List(list), .. }) = expr
+            && list.args.is_empty()
+        {
+            let current = match parts(name).concat().as_str() {
+                "database" | "current_database" | "current_schema" => &self.0.catalog.default_schema,
+                _ => return ControlFlow::Continue(()),
+            };
+            *expr = Expr::value(Value::SingleQuotedString(current.clone()));
+        }
+        ControlFlow::Continue(())
+    }
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         minus_as_except(&mut query.body);
@@ -80,6 +94,11 @@ impl VisitorMut for Spellings {
 
     /// DataFusion takes `t.*` only with all the parts that the table's name has in `FROM`.
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        if !select.connect_by.is_empty() {
+            return ControlFlow::Break(Error::unsupported(
+                "CONNECT BY is not supported. Use WITH RECURSIVE.",
+            ));
+        }
         let factors = || {
             let from = select.from.iter();
             from.flat_map(|it| {
@@ -113,6 +132,11 @@ impl VisitorMut for Spellings {
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
         ControlFlow::Break(Error::unsupported(match factor {
+            // DataFusion would ignore the clause, and give all rows.
+            TableFactor::Table { sample: Some(_), .. }
+            | TableFactor::Derived { sample: Some(_), .. } => {
+                "TABLESAMPLE is not supported. For about a hundredth of the rows, write WHERE random() < 0.01."
+            }
             TableFactor::MatchRecognize { .. } => {
                 "MATCH_RECOGNIZE is not supported. Compare neighbouring rows with lag() and lead(), or use a SESSION window."
             }

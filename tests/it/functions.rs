@@ -98,7 +98,7 @@ struct Flink {
 }
 
 impl Flink {
-    fn start(db: &Db, steps: &[Step]) -> Self {
+    fn start(db: &Db, steps: &[&Step]) -> Self {
         let output = tempfile::NamedTempFile::new().unwrap();
         // With both streams in one file, each statement's rows come before the line on its outcome.
         let file = File::create(output.path()).unwrap();
@@ -137,6 +137,21 @@ impl Drop for Flink {
     fn drop(&mut self) {
         let _ = self.child.kill();
     }
+}
+
+/// A job of Flink's can fail for no fault of its statement, so one that should succeed gets a second try.
+fn flinks_answers(db: &Db, steps: &[Step]) -> Vec<Answer> {
+    let ask = |steps: Vec<&Step>| Flink::start(db, &steps).answers(steps.len());
+    let mut answers = ask(steps.iter().collect());
+    let has_failed = |at: &usize| answers[*at].is_err() && !matches!(steps[*at], Step::Failure(_));
+    if (0..steps.len()).any(|at| has_failed(&at)) {
+        let is_setting = |at: &usize| matches!(steps[*at], Step::Set(_));
+        let again: Vec<_> = (0..steps.len()).filter(|at| has_failed(at) || is_setting(at)).collect();
+        for (at, answer) in again.iter().zip(ask(again.iter().map(|at| &steps[*at]).collect())) {
+            answers[*at] = answer;
+        }
+    }
+    answers
 }
 
 fn root() -> PathBuf {
@@ -291,7 +306,7 @@ async fn functions_give_the_same_values_as_on_flink() {
 
     let db = Db::new().await;
     db.run("SET 'table.sql-dialect' = 'flink'").await;
-    let answers = Flink::start(&db, &steps).answers(steps.len());
+    let answers = flinks_answers(&db, &steps);
     let (mut found, mut plans) = (Vec::new(), String::new());
     for (step, answer) in steps.iter().zip(answers) {
         found.extend(differences(&db, step, answer, &mut plans).await);

@@ -8,7 +8,7 @@ use sqlparser::tokenizer::Token;
 use super::lexer::tokenize;
 use super::sql_type::{MAX_TIME_PRECISION, RowField, SqlType};
 use super::tokens::Tokens;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, did_you_mean};
 
 const LENGTHS: RangeInclusive<u32> = 1..=i32::MAX as u32;
 const PRECISIONS: RangeInclusive<u32> = 0..=MAX_TIME_PRECISION;
@@ -28,7 +28,22 @@ pub struct TypeParser {
     pub unknown: fn(&str) -> Error,
 }
 
+const FLUSS_TYPES: &str = "BOOLEAN TINYINT SMALLINT INT BIGINT FLOAT DOUBLE DECIMAL CHAR STRING \
+                           BINARY BYTES DATE TIME TIMESTAMP TIMESTAMP_LTZ ARRAY MAP ROW";
+
 impl TypeParser {
+    /// Reads a column's type as Fluss's Flink catalog does.
+    pub const FLUSS: Self = Self {
+        // The limit keeps the JSON that describes a table shallow.
+        max_depth: 24,
+        time_precision: 0,
+        lenient: false,
+        unknown: |name| {
+            let hint = did_you_mean(name, FLUSS_TYPES.split(' '));
+            Error::unsupported(format!("Fluss has no type {name}.{hint}"))
+        },
+    };
+
     /// Takes the type that comes next in a statement.
     pub fn parse(&self, tokens: &mut Tokens) -> Result<SqlType> {
         self.nested(tokens, 0)

@@ -19,6 +19,7 @@ use arrow::util::display::array_value_to_string;
 use chrono::{DateTime, FixedOffset, Offset, TimeDelta, TimeZone, Utc};
 use fluss_core::decimal::parse_decimal;
 use fluss_core::error::{Error, Result};
+use fluss_core::type_names::sql_type;
 use fluss_core::types::{SqlType, TypeKind};
 
 use super::type_mapper::to_arrow;
@@ -227,7 +228,7 @@ impl Conformer<'_> {
             let texts = self.convert(values, &DataType::Utf8)?;
             let texts = texts.as_string::<i32>().iter();
             let digits: Decimal128Array = texts.map(|text| parse_decimal(text?, scale)).collect();
-            let why = "it is not a number of that precision and scale. Round it first";
+            let why = "it is not a number of that precision and scale. If it has more decimals, round it first";
             self.refuse_any(values, why, |row| digits.is_null(row))?;
             Arc::new(digits.with_precision_and_scale(precision, scale)?)
         } else if from.is_numeric() {
@@ -310,7 +311,7 @@ impl Conformer<'_> {
         if i32::try_from(bytes).is_err() {
             return Err(self.error("one batch holds more than 2 GiB. Lower the batch size"));
         }
-        let result = cast(values, to).map_err(|error| self.error(error))?;
+        let result = cast(values, to).map_err(|error| self.error(Error::from(error)))?;
         if result.logical_null_count() > values.logical_null_count() {
             self.refuse_any(values, CANNOT_HOLD, |row| result.is_null(row))?;
         }
@@ -339,7 +340,10 @@ impl Conformer<'_> {
     }
 
     fn mismatch(&self, values: &ArrayRef) -> Error {
-        self.error(format!("cannot store values of type {}. Cast them first", values.data_type()))
+        self.error(format!(
+            "cannot store values of type {}. Cast them first",
+            sql_type(values.data_type())
+        ))
     }
 
     fn error(&self, message: impl Display) -> Error {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields, Schema, TimeUnit};
 use fluss_core::error::{Error, Result};
+use fluss_core::type_names::{digits, sql_type};
 use fluss_core::types::{RowField, SqlType, TypeKind};
 
 use super::definition::{Column, TableDefinition};
@@ -74,15 +75,6 @@ fn unit_of(precision: u32) -> TimeUnit {
     }
 }
 
-fn precision_of(unit: &TimeUnit) -> u32 {
-    match unit {
-        TimeUnit::Second => 0,
-        TimeUnit::Millisecond => 3,
-        TimeUnit::Microsecond => 6,
-        TimeUnit::Nanosecond => 9,
-    }
-}
-
 /// The Arrow schema of a table, with what Arrow cannot express in its metadata.
 pub fn to_schema(table: &TableDefinition) -> Schema {
     let mut metadata = HashMap::new();
@@ -128,7 +120,7 @@ fn to_fluss(field: &Field) -> Result<SqlType> {
     let refuse = || {
         Error::unsupported(format!(
             "Fluss has no type for {}. Cast it to another type.",
-            field.data_type()
+            sql_type(field.data_type())
         ))
     };
     let decimal = |precision: u8, scale: i8| {
@@ -152,9 +144,9 @@ fn to_fluss(field: &Field) -> Result<SqlType> {
         | DataType::Decimal128(p, s)
         | DataType::Decimal256(p, s) => decimal(*p, *s)?,
         DataType::Date32 | DataType::Date64 => SqlType::DATE,
-        DataType::Time32(unit) | DataType::Time64(unit) => SqlType::time(precision_of(unit)),
-        DataType::Timestamp(unit, None) => SqlType::timestamp(precision_of(unit)),
-        DataType::Timestamp(unit, Some(_)) => SqlType::timestamp_ltz(precision_of(unit)),
+        DataType::Time32(unit) | DataType::Time64(unit) => SqlType::time(digits(*unit) as u32),
+        DataType::Timestamp(unit, None) => SqlType::timestamp(digits(*unit) as u32),
+        DataType::Timestamp(unit, Some(_)) => SqlType::timestamp_ltz(digits(*unit) as u32),
         DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
             SqlType::array(to_fluss(item)?)
         }

@@ -12,12 +12,13 @@ use arrow::datatypes::DataType::{
 use arrow::datatypes::{Int32Type, TimeUnit};
 use datafusion::common::{ScalarValue, exec_datafusion_err};
 use datafusion::error::Result;
+use fluss_core::type_names::sql_name;
 
 use super::spelling::java_texts;
 use crate::args::Args;
 use crate::numeric::exact::{Exact, Rounding};
 use crate::numeric::time::{Times, build};
-use crate::udf::{Udf, sql_name};
+use crate::udf::Udf;
 
 /// The second argument is a NULL of the type to cast to.
 pub(super) fn functions() -> Vec<Udf> {

@@ -8,6 +8,7 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef, Int64Type, TimeUnit};
 use fluss_core::error::{Error, Result};
 use fluss_core::source::Bounds;
+use fluss_core::type_names::sql_type;
 
 use crate::contract::PLACES;
 
@@ -110,6 +111,14 @@ pub(crate) fn convert(values: &ArrayRef, field: &Field) -> Result<ArrayRef> {
         return Ok(Arc::clone(values));
     }
     cast_with_options(values, to, &CastOptions { safe: false, ..CastOptions::default() }).map_err(
-        |e| Error::corrupt(format!("column '{}' is {from}, and no {to}: {e}", field.name())),
+        |e| {
+            Error::corrupt(format!(
+                "column '{}' is {}, and no {}: {}",
+                field.name(),
+                sql_type(from),
+                sql_type(to),
+                Error::from(e)
+            ))
+        },
     )
 }

@@ -13,7 +13,7 @@ pub(crate) fn advise(error: Error) -> Error {
         .without_advice()
         .map_or_else(|| error.to_string(), |problem| format!("{problem} {skip}"));
     let message = format!(
-        "{problem} To start the job over, empty its targets and delete the checkpoint directory."
+        "{problem} Its targets may hold the only copy of older rows, so to start the job over, give it new targets and another checkpoint directory."
     );
     Error::new(error.kind(), message)
 }

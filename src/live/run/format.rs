@@ -15,6 +15,8 @@ use crc_fast::{CrcAlgorithm, Digest};
 use fluss_core::error::{Error, Result};
 use serde::de::DeserializeOwned;
 
+use crate::durable::START_OVER;
+
 const MAGIC: &[u8] = b"FLUSSJOB";
 /// The latest format. The formats differ only in what the state may hold.
 const FORMAT: u32 = 3;
@@ -42,11 +44,8 @@ pub(super) fn parse<T: DeserializeOwned>(
     mut bytes: Bytes,
     identity: &str,
 ) -> Result<(T, Vec<Bytes>)> {
-    let damaged = |why: &str| {
-        Error::corrupt(format!(
-            "the checkpoint is damaged: {why}. To start the job over, empty its targets and delete the checkpoint directory."
-        ))
-    };
+    let damaged =
+        |why: &str| Error::corrupt(format!("the checkpoint is damaged: {why}. {START_OVER}"));
     if bytes.len() < MAGIC.len() + 8 || !bytes.starts_with(MAGIC) {
         return Err(damaged("it does not begin like one"));
     }

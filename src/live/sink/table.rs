@@ -18,6 +18,7 @@ use futures::future::{BoxFuture, FutureExt};
 use super::appender::{Appender, only_inserts};
 use super::contract::{Sink, Staged, foreign_state};
 use crate::delta::Changes;
+use crate::durable::START_OVER;
 use crate::work::in_parallel;
 
 const DAY_MILLIS: i64 = 86_400_000;
@@ -31,14 +32,15 @@ pub fn check_stored(stored: &Staged, table: &TableInfo) -> Result<()> {
     };
     if (*table_id, *created) != (table.id, table.created) {
         let message = "the checkpoint is of an earlier table, which was dropped and re-created. \
-                       To fill the new one from the start, delete the checkpoint directory.";
+                       To fill the new one from the start, delete the checkpoint directory. The job then \
+                       writes to its other targets again too.";
         return Err(Error::new(ErrorKind::TableChanged, message));
     }
     let now = Utc::now().timestamp_millis();
     if !batches.is_empty() && now.saturating_sub(*sealed_at) > RESEND_DAYS * DAY_MILLIS {
         return Err(Error::invalid(format!(
             "the checkpoint holds {} rows that may or may not have been written, and after {RESEND_DAYS} days the server \
-             cannot be relied on to tell. To start the job over, empty the table and delete the checkpoint directory.",
+             cannot be relied on to tell. {START_OVER}",
             batches.iter().fold(0_usize, |rows, batch| rows.saturating_add(batch.rows))
         )));
     }

@@ -21,6 +21,7 @@ use crc_fast::CrcAlgorithm;
 use fluss_core::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::durable::START_OVER;
 use crate::durable::sync_dir;
 
 const HEADER: &[u8] = b"FLUSSLOG\x01\0\0\0";
@@ -203,10 +204,7 @@ fn replay(
     mut apply: impl FnMut(u16, &[u8], Change<'_>, i64) -> Result<()>,
 ) -> Result<()> {
     let damaged = |why: &dyn std::fmt::Display| {
-        Error::corrupt(format!(
-            "the state in {} is damaged: {why}. To start over, empty the targets and delete the checkpoint directory.",
-            path.display()
-        ))
+        Error::corrupt(format!("the state in {} is damaged: {why}. {START_OVER}", path.display()))
     };
     let unreadable = |error: io::Error| match error.kind() {
         io::ErrorKind::NotFound => damaged(&"the file is missing"),

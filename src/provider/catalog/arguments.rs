@@ -22,9 +22,9 @@ use crate::rules::meaning::session_zone;
 
 /// Each argument as text, or as the expression that gives it. A list of values is a list of these.
 #[derive(Debug, Default)]
-pub(super) struct Arguments<T = String> {
-    pub(super) unnamed: Vec<T>,
-    pub(super) named: BTreeMap<String, T>,
+pub struct Arguments<T = String> {
+    pub unnamed: Vec<T>,
+    pub named: BTreeMap<String, T>,
 }
 
 impl Arguments<Expr> {
@@ -44,6 +44,11 @@ impl Arguments<Expr> {
                 | FunctionArg::ExprNamed { name: ast::Expr::Identifier(name), arg, .. } => {
                     (Some(name.value.to_lowercase()), arg)
                 }
+                FunctionArg::ExprNamed { name: ast::Expr::Value(name), arg, .. }
+                    if name.value == ast::Value::Null =>
+                {
+                    (Some("null".to_owned()), arg)
+                }
                 FunctionArg::ExprNamed { name, .. } => {
                     return Err(Error::invalid(format!("{name} is not the name of an argument")));
                 }
@@ -60,9 +65,10 @@ impl Arguments<Expr> {
                 (None, value) => arguments.unnamed.push(plan(value)?),
                 (Some(name), _) if !names.contains(&name.as_str()) => {
                     let hint = did_you_mean(&name, names.iter().copied());
+                    let known =
+                        if names.is_empty() { "none by name".to_owned() } else { names.join(", ") };
                     return Err(Error::invalid(format!(
-                        "unknown argument '{name}'. It takes {}.{hint}",
-                        names.join(", ")
+                        "unknown argument '{name}'. It takes {known}.{hint}"
                     )));
                 }
                 (Some(name), value) => {

@@ -28,7 +28,7 @@ type Planned = DataFusionResult<Arc<dyn ExecutionPlan>>;
 type Open = Box<dyn Fn(SimplifyContext) -> Result<Table> + Send + Sync>;
 
 /// Plans `relation` with `open` if it is a call of `function`, which takes the arguments `names`.
-pub(super) fn plan_call(
+pub fn plan_call(
     relation: TableFactor,
     context: &mut dyn RelationPlannerContext,
     function: &str,

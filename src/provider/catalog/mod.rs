@@ -16,7 +16,8 @@ use datafusion::prelude::SessionContext;
 use fluss_client::FlussConnection;
 use fluss_core::error::Result;
 
-pub use self::call::{is_stream, source_behind};
+pub use self::arguments::Arguments;
+pub use self::call::{is_stream, plan_call, source_behind};
 pub use self::factory::FlussTableFactory;
 pub use self::live::{CATALOG, Dress, FlussCatalog, with_calls, with_dress};
 pub use self::past::travel;

@@ -55,7 +55,7 @@ pub(crate) fn plan(
     match op {
         InsertOp::Overwrite => {
             return Err(Error::unsupported(
-                "INSERT OVERWRITE cannot be done safely, as Fluss has no transactions. TRUNCATE the table, or drop the partition, and then INSERT.",
+                "INSERT OVERWRITE cannot be done safely, as Fluss has no transactions. Keep the new rows in another table with CREATE TABLE AS. Only then TRUNCATE this one or drop its partition, and INSERT them.",
             ));
         }
         InsertOp::Replace if !now.has_primary_key() => {

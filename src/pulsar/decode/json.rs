@@ -14,6 +14,7 @@ use arrow::json::ReaderBuilder;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fluss_core::decimal::parse_decimal;
 use fluss_core::error::{Error, Result};
+use fluss_core::type_names::sql_type;
 
 use super::java_time;
 use crate::decoder::{PulsarDecoder, nullable};
@@ -157,7 +158,8 @@ fn numbers(texts: &StringArray, to: &DataType, precision: u8, scale: i8) -> Resu
         let value = plain.or_else(|| parse_decimal(text, scale));
         value.filter(|value| value.unsigned_abs() < limit).ok_or_else(|| {
             Error::corrupt(format!(
-                "{to} cannot hold '{text:.100}' exactly. Declare a wider type, or DOUBLE"
+                "{} cannot hold '{text:.100}' exactly. Declare a wider type, or DOUBLE",
+                sql_type(to)
             ))
         })
     };

@@ -23,7 +23,7 @@ use super::clauses::{RETURNING, assigned, refuse};
 use super::merge::{self, Rows, Side, When};
 use super::target::{Planner, Target, template};
 use super::tokens::ALIAS;
-use crate::{csv_load, inner_values, select_names};
+use crate::{file_load, inner_values, select_names};
 
 /// What `DO UPDATE` calls the row that would have been inserted.
 const EXCLUDED: &str = "excluded";
@@ -157,7 +157,7 @@ async fn on_conflict(
     conflict: OnConflict,
 ) -> Result<LogicalPlan> {
     let key = conflict_key(&target, conflict.conflict_target)?;
-    let rows = MergeTarget::proposed_by(csv_load::as_text(write)?)?;
+    let rows = MergeTarget::proposed_by(file_load::unguessed(&target.state, write)?)?;
     let rows = in_zone(rows, session_zone(target.state.config_options()))?;
     let source = Box::new(target.relation(rows, Ident::new(EXCLUDED)));
     let column_of = |table: &Ident, column: usize| {

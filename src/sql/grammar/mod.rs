@@ -1,5 +1,6 @@
 //! The grammar of Flink's DDL. Whatever it does not recognise is left to DataFusion's parser.
 
+mod copy;
 mod names;
 mod session;
 mod tables;
@@ -14,20 +15,24 @@ pub(crate) use self::names::{Scope, options};
 use self::names::{comment, database, fluss_database, fluss_table, stored, table};
 use self::tables::{change, create_materialized, create_table};
 use crate::FLINK_CATALOG;
-use crate::command::{Command, Ddl, IfExists, Recognised};
+use crate::command::{Command, Ddl, IfExists, Recognised, Show};
 use crate::procedures::Call;
 
 /// The words that can open a statement of this grammar.
-pub(crate) const OPENERS: [&str; 14] = [
+pub(crate) const OPENERS: [&str; 17] = [
     "CREATE", "DROP", "ALTER", "SHOW", "USE", "SET", "RESET", "CALL", "ADD", "LOAD", "STOP",
-    "ANALYZE", "REPLACE", "COMPILE",
+    "ANALYZE", "REPLACE", "COMPILE", "COPY", "DESCRIBE", "DESC",
 ];
 
 const JAVA: &str =
     "no Java runs here. Write the function's body in SQL, in a view, or register it from Rust";
 
 /// Flink statements that are refused here, each with advice on what to do instead.
-const REFUSED: [(&[&str], &str); 9] = [
+const REFUSED: [(&[&str], &str); 10] = [
+    (
+        &["CREATE INDEX", "CREATE UNIQUE INDEX", "DROP INDEX"],
+        "Fluss finds rows by the primary key, or by the bucket key if that starts it",
+    ),
     (
         &[
             "ADD JAR",
@@ -42,7 +47,7 @@ const REFUSED: [(&[&str], &str); 9] = [
     (&["ANALYZE TABLE"], "a query takes its statistics from the servers, so leave it out"),
     (
         &["REPLACE TABLE"],
-        "Fluss cannot replace a table atomically. DROP TABLE, and then CREATE TABLE AS",
+        "Fluss cannot replace a table atomically. CREATE TABLE AS under another name first, and DROP TABLE when its rows may go",
     ),
     (
         &["COMPILE"],
@@ -106,6 +111,12 @@ pub(crate) fn recognise(statement: &[TokenWithSpan], scope: &Scope) -> Result<Op
         session::show(tokens, scope)?.map(Command::Show)
     } else if tokens.words("USE") {
         Some(session::use_name(tokens, scope)?)
+    } else if tokens.words("COPY") {
+        return Ok(copy::copy_from(tokens, scope)?.map(Box::new).map(Recognised::CopyFrom));
+    } else if tokens.any(&["DESCRIBE", "DESC"]) {
+        let is_extended =
+            matches!(tokens.peek(1), Some(Token::Word(_))) && tokens.words("EXTENDED");
+        is_extended.then(|| table(tokens, scope)).transpose()?.map(Show::Columns).map(Command::Show)
     } else if tokens.words("CALL") {
         return call(statement, tokens, scope).map(|call| Some(Recognised::Command(call)));
     } else {

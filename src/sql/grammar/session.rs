@@ -150,6 +150,15 @@ pub(super) fn set(tokens: &mut Tokens) -> Result<Option<Recognised>> {
             .expected("'key' = 'value'")
             .with_advice("SHOW ALL lists DataFusion's settings."));
     }
+    if tokens.any(&["TIME ZONE", "SESSION TIME ZONE", "LOCAL TIME ZONE"]) {
+        let zone = if tokens.any(&["LOCAL", "DEFAULT"]) {
+            "default".to_owned()
+        } else {
+            tokens.string()?
+        };
+        tokens.end()?;
+        return setting(ZONE.to_owned(), zone).map(Some);
+    }
     let Some(key) = key(tokens) else { return Ok(None) };
     tokens.expect(&Token::Eq)?;
     let value = match tokens.peek(0) {

@@ -2,7 +2,7 @@
 
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use fluss_client::format::Column;
-use fluss_core::error::{Error, Result, did_you_mean};
+use fluss_core::error::{Error, Result};
 use fluss_core::options::parse_duration;
 use fluss_core::types::{SqlType, Tokens, TypeParser, is_word, quote_name, quote_text, render};
 use fluss_live::tables::{Computed, Strategy};
@@ -17,21 +17,6 @@ use crate::table_spec::{Feature, TableSpec};
 
 /// How deeply the expression of a computed column or a watermark may nest.
 const MAX_DEPTH: usize = 50;
-
-const TYPE_NAMES: &str = "BOOLEAN TINYINT SMALLINT INT BIGINT FLOAT DOUBLE DECIMAL CHAR STRING \
-                          BINARY BYTES DATE TIME TIMESTAMP TIMESTAMP_LTZ ARRAY MAP ROW";
-
-/// Reads a column's type as Fluss's Flink catalog does.
-const TYPES: TypeParser = TypeParser {
-    // The limit keeps the JSON that describes the table shallow.
-    max_depth: 24,
-    time_precision: 0,
-    lenient: false,
-    unknown: |name| {
-        let hint = did_you_mean(name, TYPE_NAMES.split(' '));
-        Error::unsupported(format!("Fluss has no type {name}.{hint}"))
-    },
-};
 
 /// A table's name, its elements and its clauses. `None` leaves the statement to DataFusion.
 fn table_head(
@@ -241,7 +226,7 @@ fn element(tokens: &mut Tokens, spec: &mut TableSpec) -> Result<()> {
     } else {
         let name = tokens.identifier()?;
         let failed = |error: Error| error.context(format_args!("column '{name}'"));
-        let data_type = TYPES.parse(tokens).map_err(failed)?;
+        let data_type = TypeParser::FLUSS.parse(tokens).map_err(failed)?;
         if tokens.words("METADATA") {
             let computed = metadata(tokens, &name, &data_type).map_err(failed)?;
             spec.declared
@@ -296,6 +281,9 @@ fn column(tokens: &mut Tokens, name: &str, data_type: SqlType) -> Result<(Column
     let refused =
         ["METADATA", "DEFAULT", "UNIQUE", "UNSIGNED", "CHECK", "REFERENCES", "FIRST", "AFTER"];
     match refused.into_iter().find(|word| tokens.sees(word)) {
+        Some("UNSIGNED") => Err(Error::unsupported(
+            "Fluss does not support UNSIGNED on a column: use the next wider type, or DECIMAL(20, 0) for a BIGINT",
+        )),
         Some(word) => Err(Error::unsupported(format!(
             "Fluss does not support {word} on a column: leave it out"
         ))),

@@ -192,7 +192,7 @@ pub(crate) fn rewritten(witness: Witness) -> String {
 pub(crate) fn cut_back(evidence: String) -> Error {
     let message = format!(
         "{evidence}. If the log once reached that far, its server has lost rows in a crash. Start \
-         again without the checkpoint, or set 'auto.offset.reset' to 'earliest' to let a stream go \
+         again without the checkpoint, which repeats rows, or set 'auto.offset.reset' to 'earliest' to let a stream go \
          on with the rows written since."
     );
     Error::new(ErrorKind::OffsetOutOfRange, message)

@@ -12,6 +12,7 @@ use chrono::{NaiveDateTime, SubsecRound};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::{exec_err, plan_err};
 use datafusion::error::Result;
+use fluss_core::type_names::sql_name;
 
 use super::numbers::{self, integer, java_double, truth};
 use super::spelling::spell;
@@ -21,7 +22,6 @@ use crate::numeric::exact::Exact;
 use crate::numeric::time::{
     Times, build, plain_date, plain_time, plain_timestamp, to_utc, zone_of,
 };
-use crate::udf::sql_name;
 
 fn is_time(data_type: &DataType) -> bool {
     use DataType::*;

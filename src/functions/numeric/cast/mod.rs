@@ -38,7 +38,7 @@ pub(super) fn functions() -> Vec<Udf> {
         Udf::computed(name, "a value and a type", coerce, returns, cast).simplified(natively)
     });
     let name = Udf::fixed("typeof", &[&[DataType::Null]], DataType::Utf8, |args| {
-        let name = target::name(args.data_type(0)?);
+        let name = fluss_core::type_names::sql_type(args.data_type(0)?);
         args.map::<StringArray, _>(|_| Some(&name))
     });
     casts.into_iter().chain([name]).collect()

@@ -8,8 +8,8 @@ use arrow::datatypes::{DataType, Float32Type, Float64Type, IntervalMonthDayNano}
 use chrono::{NaiveDateTime, Timelike};
 use datafusion::common::config::ConfigOptions;
 use datafusion::error::Result;
+use fluss_core::type_names::digits;
 
-use super::target::digits;
 use crate::java::java_float;
 use crate::numeric::time::{NANOS_PER_DAY, Times, intervals};
 

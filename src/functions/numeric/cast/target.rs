@@ -13,7 +13,6 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 
 use crate::numeric::time::instant_type;
-use crate::udf::sql_name;
 
 /// Padding costs memory for every row, whatever the value.
 const MOST_PADDING: u64 = 65_535;
@@ -181,35 +180,4 @@ fn timed(digits: u64, with: impl Fn(TimeUnit) -> DataType) -> Option<(DataType, 
         [TimeUnit::Second, TimeUnit::Millisecond, TimeUnit::Microsecond, TimeUnit::Nanosecond];
     let unit = *units.get(usize::try_from(digits.div_ceil(3)).ok()?)?;
     Some((with(unit), (!digits.is_multiple_of(3)).then_some(Limit::Digits(digits as u32))))
-}
-
-/// The digits after the seconds.
-pub(super) fn digits(unit: TimeUnit) -> usize {
-    match unit {
-        TimeUnit::Second => 0,
-        TimeUnit::Millisecond => 3,
-        TimeUnit::Microsecond => 6,
-        TimeUnit::Nanosecond => 9,
-    }
-}
-
-/// A type as `TYPEOF` gives it.
-pub(super) fn name(data_type: &DataType) -> String {
-    let listed = |names: Vec<String>| format!("{}<{}>", sql_name(data_type), names.join(", "));
-    match data_type {
-        DataType::Timestamp(unit, _) | DataType::Time32(unit) | DataType::Time64(unit) => {
-            format!("{}({})", sql_name(data_type), digits(*unit))
-        }
-        DataType::List(element) => listed(vec![name(element.data_type())]),
-        DataType::Map(entry, _) => match entry.data_type() {
-            DataType::Struct(fields) => {
-                listed(fields.iter().map(|it| name(it.data_type())).collect())
-            }
-            other => name(other),
-        },
-        DataType::Struct(fields) => listed(
-            fields.iter().map(|it| format!("`{}` {}", it.name(), name(it.data_type()))).collect(),
-        ),
-        other => sql_name(other),
-    }
 }

@@ -15,6 +15,7 @@ pub(crate) use self::moments::{
     Times, as_time, build, instant_type, session_zone, to_utc, zone_of,
 };
 pub(crate) use self::parse::{parse, plain_date, plain_time, plain_timestamp};
+pub use self::pattern::strftime;
 pub(crate) use self::pattern::{Pattern, Style, is_java_pattern};
 pub(crate) use self::spans::{NANOS_PER_DAY, Span, intervals};
 use crate::udf::Udf;

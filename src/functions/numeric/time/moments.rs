@@ -12,10 +12,10 @@ use chrono::{DateTime, FixedOffset, NaiveDateTime, Offset, TimeDelta, TimeZone};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::{exec_datafusion_err, internal_err};
 use datafusion::error::Result;
+use fluss_core::type_names::sql_name;
 
 use super::spans::NANOS_PER_SECOND;
 use crate::args::Args;
-use crate::udf::sql_name;
 
 const SECONDS_PER_DAY: i64 = 86_400;
 /// The label of Fluss's instants, and of `PROCTIME()`. It leaves their zone to the session.

@@ -1,5 +1,6 @@
 //! Java's patterns for dates and times, such as `yyyy-MM-dd HH:mm:ss`.
 
+use chrono::format::StrftimeItems;
 use datafusion::common::exec_datafusion_err;
 use datafusion::error::Result;
 
@@ -105,4 +106,43 @@ impl Pattern {
 /// Whether `text` can only be a pattern of Java's. Each field of chrono's starts with `%`.
 pub(crate) fn is_java_pattern(text: &str) -> bool {
     !text.contains('%') && text.contains(['y', 'M', 'd', 'H', 'm', 's'])
+}
+
+/// A pattern for reading dates and times, Java's or chrono's, in chrono's notation.
+pub fn strftime(text: &str) -> Result<String> {
+    let invalid = |why: &str| {
+        exec_datafusion_err!("the date pattern '{text}' {why}. An example is 'dd/MM/yyyy HH:mm'.")
+    };
+    if text.contains('%') {
+        let parsed = StrftimeItems::new(text).parse();
+        return parsed.map(|_| text.to_owned()).map_err(|_| invalid("has an unknown % field"));
+    }
+    let field = |item: &Item| {
+        Ok(match item {
+            Item::Text(text) => text.as_str(),
+            Item::Field('y' | 'u', 2) => "%y",
+            Item::Field('y' | 'u', _) => "%Y",
+            Item::Field('M', ..=2) => "%m",
+            Item::Field('M', _) => "%B",
+            Item::Field('d', _) => "%d",
+            Item::Field('E', _) => "%A",
+            Item::Field('H', _) => "%H",
+            Item::Field('h', _) => "%I",
+            Item::Field('a', _) => "%p",
+            Item::Field('m', _) => "%M",
+            Item::Field('s', _) => "%S",
+            Item::Field('S', 3) => "%3f",
+            Item::Field('S', 6) => "%6f",
+            Item::Field('S', 9) => "%9f",
+            Item::Field('X' | 'x' | 'Z', _) => "%#z",
+            _ => {
+                return Err(invalid(
+                    "has an optional part, or a fraction of other than 3, 6 or 9 digits",
+                ));
+            }
+        }
+        .to_owned())
+    };
+    let pattern = Pattern::new(text, Style::Strict, "yuMdEHhamsSXxZ")?;
+    pattern.items.iter().map(field).collect()
 }

@@ -7,6 +7,7 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::DataType::{self, Boolean, Float64, Int32, Int64, Utf8};
 use datafusion::common::{exec_datafusion_err, exec_err};
 use datafusion::error::{DataFusionError, Result};
+use fluss_core::type_names::sql_name;
 use jiter::{Jiter, JsonValue};
 
 use super::clauses::{Clauses, Fallback, Function, Wrapper};
@@ -15,7 +16,7 @@ use super::write::{push_float, push_quoted, separated};
 use crate::args::{Args, Latest};
 use crate::textual::lists::Runs;
 use crate::textual::texts::{Texts, as_strings, texts};
-use crate::udf::{Returns, Udf, sql_name};
+use crate::udf::{Returns, Udf};
 
 pub(super) fn functions() -> Vec<Udf> {
     let with_path = |name, returns: Returns, kernel| {

@@ -10,6 +10,7 @@ use arrow::datatypes::{Field, Fields, Float32Type, Float64Type};
 use base64::Engine;
 use datafusion::common::{exec_datafusion_err, exec_err, plan_err};
 use datafusion::error::Result;
+use fluss_core::type_names::sql_name;
 
 use crate::args::Args;
 use crate::java::{JavaFloat, java_float};
@@ -17,7 +18,7 @@ use crate::textual::arrays::one_array;
 use crate::textual::encodings::BASE64;
 use crate::textual::lists::{Lists, element_type, list_type};
 use crate::textual::texts::{Texts, texts};
-use crate::udf::{Coerce, Kernel, Udf, fit, sql_name};
+use crate::udf::{Coerce, Kernel, Udf, fit};
 
 /// The one field of the row in which `as_json` marks a string as JSON, to be written as it is.
 const RAW: &str = "$json";

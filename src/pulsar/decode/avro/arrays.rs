@@ -11,6 +11,7 @@ use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Fields};
 use fluss_core::error::{Error, Result};
+use fluss_core::type_names::sql_type;
 
 /// The value inside a union, and `None` for NULL.
 pub(super) fn plain(value: &Value) -> Option<&Value> {
@@ -34,7 +35,7 @@ pub(super) fn columns(rows: &[Option<&Value>], fields: &Fields) -> Result<Vec<Ar
 }
 
 fn column(values: &[Option<&Value>], data_type: &DataType) -> Result<ArrayRef> {
-    let mismatch = || Error::corrupt(format!("a value is not a {data_type}"));
+    let mismatch = || Error::corrupt(format!("a value is not a {}", sql_type(data_type)));
     macro_rules! gather {
         ($into:ty, $($pattern:pat => $item:expr),+) => {
             values.iter().map(|value| match *value {
