@@ -1,5 +1,7 @@
 //! What the server says about itself: its SQL dialect and its types.
 
+use std::collections::BTreeMap;
+
 use arrow_flight::error::FlightError;
 use arrow_flight::sql::metadata::{
     SqlInfoData, SqlInfoDataBuilder, XdbcTypeInfo, XdbcTypeInfoData, XdbcTypeInfoDataBuilder,
@@ -81,7 +83,6 @@ fn sql_info(read_only: bool, max_statement_size: usize) -> Result<SqlInfoData, F
         (SqlIdentifierCase, 3),       // Folded to lower case.
         (SqlQuotedIdentifierCase, 0), // The enumeration has no value for "case-sensitive".
         (SqlNullOrdering, 0),         // Nulls sort high.
-        (SqlDefaultTransactionIsolation, 0),
         (SqlSupportedGroupBy, 0b11),
         (SqlSupportedGrammar, 0b11),
         (SqlAnsi92SupportedLevel, 0b1),
@@ -96,6 +97,10 @@ fn sql_info(read_only: bool, max_statement_size: usize) -> Result<SqlInfoData, F
     ] {
         info.append(name, value);
     }
+    // No isolation. JDBC reads this one as 64 bits, though the protocol says 32.
+    info.append(SqlDefaultTransactionIsolation, 0_i64);
+    // The types that JDBC's escape `{fn CONVERT(..)}` takes.
+    info.append(SqlSupportsConvert, BTreeMap::<i32, Vec<i32>>::new());
     // Zero stands for no limit.
     for name in SqlMaxBinaryLiteralLength as u32..=SqlMaxUsernameLength as u32 {
         if name != SqlMaxRowSizeIncludesBlobs as u32 {

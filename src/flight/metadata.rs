@@ -21,6 +21,9 @@ use crate::status::{Answer, internal, unsupported};
 const TABLE: &str = "TABLE";
 const VIEW: &str = "VIEW";
 
+/// The SQL standard's name for [`TABLE`], by which Grafana asks.
+const BASE_TABLE: &str = "BASE TABLE";
+
 pub(crate) async fn answer(
     session: &FlussSession,
     info: &ServerInfo,
@@ -116,6 +119,7 @@ async fn tables(session: &FlussSession, command: CommandGetTables) -> Answer<Rec
         databases(session, command.catalog.as_deref(), command.db_schema_filter_pattern.as_deref())
             .await?;
     let pattern = command.table_name_filter_pattern.clone();
+    let asked = command.table_types.clone();
     let mut builder = command.into_builder();
     for database in found {
         let Some(provider) = database.provider.schema(&database.name) else { continue };
@@ -134,11 +138,20 @@ async fn tables(session: &FlussSession, command: CommandGetTables) -> Answer<Rec
                 },
             };
             builder
-                .append(&database.catalog, &database.name, &name, kind, &schema)
+                .append(&database.catalog, &database.name, &name, spelled(kind, &asked), &schema)
                 .map_err(internal)?;
         }
     }
     builder.build().map_err(internal)
+}
+
+/// A table type as the client spelled it among those that it `asked` for.
+fn spelled<'a>(kind: &'a str, asked: &'a [String]) -> &'a str {
+    let same = |name: &&String| {
+        name.eq_ignore_ascii_case(kind) || (kind == TABLE && name.eq_ignore_ascii_case(BASE_TABLE))
+    };
+    let exact = asked.iter().find(|name| name.as_str() == kind);
+    exact.or_else(|| asked.iter().find(same)).map_or(kind, String::as_str)
 }
 
 async fn primary_key(

@@ -106,5 +106,14 @@ impl Parameters {
 }
 
 fn values(batch: &RecordBatch, row: usize) -> Result<Vec<ScalarValue>> {
-    batch.columns().iter().map(|column| Ok(ScalarValue::try_from_array(column, row)?)).collect()
+    let columns = batch.columns().iter();
+    columns.map(|column| Ok(member(ScalarValue::try_from_array(column, row)?))).collect()
+}
+
+/// The value inside a union: SQLAlchemy's dialect wraps every parameter in one.
+fn member(value: ScalarValue) -> ScalarValue {
+    match value {
+        ScalarValue::Union(inner, ..) => inner.map_or(ScalarValue::Null, |(_, value)| *value),
+        other => other,
+    }
 }

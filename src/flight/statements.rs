@@ -19,6 +19,9 @@ use crate::service::Service;
 use crate::sessions::{Client, random_id};
 use crate::status::{Answer, unsupported};
 
+/// A decimal of at most this many digits is the shortest spelling of the nearest `f64`.
+const DOUBLE_DIGITS: u8 = 15;
+
 impl Service {
     pub(crate) async fn plan(&self, client: &Client, sql: &str) -> Answer<Statement> {
         if sql.len() > self.max_statement_size {
@@ -135,6 +138,13 @@ fn declared(data_type: &DataType, is_java: bool) -> DataType {
         }
         DataType::Time32(_) | DataType::Time64(_) if is_java => {
             DataType::Time32(TimeUnit::Millisecond)
+        }
+        // It refuses a `BigDecimal` of another scale than it was told, but sends any as a double,
+        // from which binding recovers the digits.
+        DataType::Decimal128(..=DOUBLE_DIGITS, _) if is_java => DataType::Float64,
+        DataType::List(item) if is_java => {
+            let item = Field::clone(item).with_data_type(declared(item.data_type(), is_java));
+            DataType::List(Arc::new(item))
         }
         other => other.clone(),
     }

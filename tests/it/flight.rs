@@ -1,10 +1,12 @@
 //! The Flight SQL server, as `fluss-sql serve`, through Arrow's Rust and JDBC clients.
 
+mod clients;
+
 use std::future::poll_fn;
 use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
 use std::pin::Pin;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,7 +26,6 @@ use tonic::body::Body;
 use tonic::codegen::{Body as _, Service as _, http};
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 
-use crate::support::peer::jdk_tool;
 use crate::support::{Db, eventually, fluss_sql, lines, within};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -463,36 +464,4 @@ async fn sigterm_ends_unbounded_queries_and_exits_cleanly() {
     assert!(error.contains("shutting down"), "{error}");
     eventually("the exit", || server.process.try_wait().unwrap().is_some()).await;
     assert!(server.process.wait().unwrap().success());
-}
-
-#[tokio::test]
-async fn jdbc_driver_writes_reads_and_lists() {
-    let db = Db::new().await;
-    let server = Server::with_env(&db, &["--user", "ada"], &[("FLUSS_SERVE_PASSWORD", "secret")]);
-    let jars =
-        datafusion_fluss::local::maven_jars(&["org.apache.arrow:flight-sql-jdbc-driver:18.3.0"]);
-    let output = Command::new(jdk_tool("java"))
-        .args(["--add-opens=java.base/java.nio=ALL-UNNAMED", "-Duser.timezone=UTC", "-cp"])
-        .arg(std::env::join_paths(jars.unwrap()).unwrap())
-        .arg(format!("{ROOT}/tests/peers/Jdbc.java"))
-        .args([&server.address, &db.name])
-        .env("PASSWORD", "secret")
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    assert_eq!(
-        String::from_utf8_lossy(&output.stdout).lines().collect::<Vec<_>>(),
-        [
-            "inserted 2",
-            "inserted 1",
-            "found Cy",
-            "times 2024-02-29T12:30:01 2024-02-29T12:30:01.250 2024-02-29T12:30:01.500Z 12:30:01 23:59:59",
-            "types v d [a] 1.50",
-            "product datafusion-fluss",
-            "table users TABLE",
-            "column id",
-            "column name",
-            "key id 1",
-        ]
-    );
 }
