@@ -39,7 +39,9 @@ impl Service {
     /// Starts a command, and describes the result that the client can then fetch.
     pub(crate) async fn start(&self, client: &Client, command: Command) -> Answer<FlightInfo> {
         if let Some(bound) = statement(client, &command)? {
-            return self.query(client, bound).await;
+            // JDBC prepares every statement.
+            let is_prepared = matches!(command, Command::CommandPreparedStatementQuery(_));
+            return self.query(client, bound, client.is_java && is_prepared).await;
         }
         let slot = self.slots.take()?;
         let batch = metadata::answer(&client.session.sql, &self.info, command).await?;

@@ -64,7 +64,12 @@ impl Service {
 
     /// Starts a query. Any other statement runs to its end here, because a client may fetch a
     /// result twice, or never.
-    pub(crate) async fn query(&self, client: &Client, bound: Bound) -> Answer<FlightInfo> {
+    pub(crate) async fn query(
+        &self,
+        client: &Client,
+        bound: Bound,
+        is_jdbc: bool,
+    ) -> Answer<FlightInfo> {
         let slot = self.slots.take()?;
         let statement = self.plan(client, &bound.sql).await?;
         if statement.kind() != StatementKind::Query {
@@ -89,8 +94,13 @@ impl Service {
         // Partitions that are merged each have one batch in the queue, and one that waits for it.
         let partitions = output.plan().map(|plan| plan.properties().partitioning.partition_count());
         let queued = partitions.filter(|count| *count > 1).map_or(0, |count| 2 * count);
+        let announced = is_jdbc.then(|| schema_bytes(&without_zones(&schema))).transpose()?;
         let rows = QueryResult { schema, unbounded, queued, batches: output.boxed() };
-        queries::offer(client, rows, slot, self.shutdown.clone())
+        let mut info = queries::offer(client, rows, slot, self.shutdown.clone())?;
+        if let Some(schema) = announced {
+            info.schema = schema;
+        }
+        Ok(info)
     }
 
     /// Runs a statement to its end, and returns how many rows it wrote.
@@ -125,6 +135,18 @@ impl Service {
             self.shutdown.bound(unbounded, async move { Ok(output.row_count().await?) }).await?;
         Ok(i64::try_from(count).unwrap_or(i64::MAX))
     }
+}
+
+/// The columns that JDBC is told ahead of the rows. Before version 19 its `getObject` throws for a
+/// column that was announced with a zone. Its getters take the zone from the rows, which keep it.
+fn without_zones(schema: &Schema) -> Schema {
+    let fields = schema.fields().iter().map(|field| match field.data_type() {
+        DataType::Timestamp(unit, Some(_)) => {
+            Field::clone(field).with_data_type(DataType::Timestamp(*unit, None))
+        }
+        _ => Field::clone(field),
+    });
+    Schema::new(fields.collect::<Vec<_>>())
 }
 
 /// The type that a client is told for a parameter. It may bind a value of any other.

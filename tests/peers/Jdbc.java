@@ -254,11 +254,11 @@ public final class Jdbc {
                 .get(ResultSet::getTimestamp, value)
                 .get((row, i) -> row.getTimestamp(i, UTC), value)
                 .get(ResultSet::getString, value.toString())
+                .get(ResultSet::getObject, value)
                 .as(value)
                 .as(local);
-        // Before version 19 the driver has no plain `getObject` for a timestamp with a zone.
         if (!zoned) {
-            return column.get(ResultSet::getObject, value);
+            return column;
         }
         return column.as(local.toInstant(ZoneOffset.UTC))
                 .as(OffsetDateTime.of(local, ZoneOffset.UTC))
@@ -369,7 +369,9 @@ public final class Jdbc {
                 int n = row.getInt("n");
                 for (Column column : columns) {
                     int i = columns.indexOf(column) + 1;
-                    equal(column.type, column.jdbcType, row.getMetaData().getColumnType(i));
+                    boolean zoned = column.jdbcType == Types.TIMESTAMP_WITH_TIMEZONE;
+                    int announced = zoned ? Types.TIMESTAMP : column.jdbcType;
+                    equal(column.type, announced, row.getMetaData().getColumnType(i));
                     read(row, i, column, n < 0 || n > column.setters.size(), "row " + n);
                 }
             }
