@@ -24,9 +24,11 @@ pub(crate) fn describe(plan: &LogicalPlan) -> Result<Schema> {
     let mut counts = Vec::new();
     contains(plan, |node| {
         if let LogicalPlan::Limit(limit) = node {
-            counts.extend([&limit.skip, &limit.fetch].into_iter().filter_map(|it| match it.as_deref()? {
-                Expr::Placeholder(parameter) => Some(parameter.id.clone()),
-                _ => None,
+            counts.extend([&limit.skip, &limit.fetch].into_iter().filter_map(|it| {
+                match it.as_deref()? {
+                    Expr::Placeholder(parameter) => Some(parameter.id.clone()),
+                    _ => None,
+                }
             }));
         }
         false
@@ -40,10 +42,10 @@ pub(crate) fn describe(plan: &LogicalPlan) -> Result<Schema> {
     }
     let field = |number: u16| {
         let name = format!("${number}");
-        let data_type = found
-            .get(&name)
-            .and_then(Option::as_ref)
-            .map_or(if counts.contains(&name) { DataType::Int64 } else { DataType::Null }, |field| field.data_type().clone());
+        let data_type = found.get(&name).and_then(Option::as_ref).map_or(
+            if counts.contains(&name) { DataType::Int64 } else { DataType::Null },
+            |field| field.data_type().clone(),
+        );
         Field::new(name, data_type, true)
     };
     Ok(Schema::new((1..=count).map(field).collect::<Vec<_>>()))

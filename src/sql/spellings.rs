@@ -69,7 +69,9 @@ impl VisitorMut for Spellings<'_> {
             && list.args.is_empty()
         {
             let current = match parts(name).concat().as_str() {
-                "database" | "current_database" | "current_schema" => &self.0.catalog.default_schema,
+                "database" | "current_database" | "current_schema" => {
+                    &self.0.catalog.default_schema
+                }
                 _ => return ControlFlow::Continue(()),
             };
             *expr = Expr::value(Value::SingleQuotedString(current.clone()));

@@ -146,7 +146,8 @@ fn flinks_answers(db: &Db, steps: &[Step]) -> Vec<Answer> {
     let has_failed = |at: &usize| answers[*at].is_err() && !matches!(steps[*at], Step::Failure(_));
     if (0..steps.len()).any(|at| has_failed(&at)) {
         let is_setting = |at: &usize| matches!(steps[*at], Step::Set(_));
-        let again: Vec<_> = (0..steps.len()).filter(|at| has_failed(at) || is_setting(at)).collect();
+        let again: Vec<_> =
+            (0..steps.len()).filter(|at| has_failed(at) || is_setting(at)).collect();
         for (at, answer) in again.iter().zip(ask(again.iter().map(|at| &steps[*at]).collect())) {
             answers[*at] = answer;
         }

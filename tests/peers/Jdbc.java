@@ -459,7 +459,7 @@ public final class Jdbc {
                 "12345678901234567890.5", "2024-02-29 12:30:01.123456789", "k", "1", "2", "x");
         expect("SELECT d, s, m['k'], r['a'], r['b'] FROM built",
                 "12345678901234567890.5000 2024-02-29 12:30:01.123456789 1 2 x");
-        expect("SELECT CAST(? AS INT) + 1, CAST(? AS DOUBLE), ?", "3 0.5 x", 2, 0.5, "x");
+        expect("SELECT CAST(? AS INT) + 1, CAST(? AS DOUBLE), ?", "3 0.5 x", "2", "0.5", "x");
     }
 
     static void sessionZone() throws Exception {
