@@ -103,3 +103,21 @@ def test_streaming_mode_keeps_an_aggregate_current(db: dff.Connection) -> None:
         db.sql("INSERT INTO t VALUES (2)")
         assert next(changes) == {"total": 5, "__row_kind": "-U"}
         assert next(changes) == {"total": 7, "__row_kind": "+U"}
+
+
+def test_notebook_shows_the_first_rows_and_leaves_all_to_be_read(db) -> None:
+    result = db.sql("SELECT id, '<b>' AS \"a&b\" FROM events ORDER BY id")
+    shown = result._repr_html_()
+    assert "<th>id</th><th>a&amp;b</th>" in shown
+    assert "<tr><td>19</td><td>&lt;b&gt;</td></tr></tbody>" in shown
+    assert result.to_arrow()["id"].to_pylist() == list(range(100))
+    assert "The first 20 of 100 rows" in result._repr_html_()
+
+    with db.sql("SELECT * FROM fluss_scan('events', start => 'latest', stop => 'never')") as idle:
+        assert "<tbody></tbody>" in idle._repr_html_()
+
+    closed = db.sql("SELECT 1")
+    assert "1 row" in closed._repr_html_()
+    closed.close()
+    with pytest.raises(datafusion_fluss.InvalidInputError, match="closed"):
+        closed.to_arrow()

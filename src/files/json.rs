@@ -29,10 +29,14 @@ pub(crate) fn read(input: &Input, options: &Options, visit: Visit) -> Result<()>
     if !is_array {
         text.read_until(b'\n', &mut head).map_err(unreadable)?;
     }
-    let spans_lines = serde_json::from_slice::<&RawValue>(&head).is_err_and(|error| error.is_eof());
+    let mut values = serde_json::Deserializer::from_slice(&head).into_iter::<&RawValue>();
+    let is_by_lines = match (values.next(), values.next()) {
+        (None, _) | (Some(Ok(_)), Some(Ok(_))) => false,
+        (Some(first), _) => !first.is_err_and(|error| error.is_eof()),
+    };
     let text = Cursor::new(head).chain(text);
     let mut objects = Objects { options, names: Vec::new(), places: HashMap::new(), visit };
-    if !spans_lines {
+    if is_by_lines {
         for (line, bytes) in (1..).zip(text.split(b'\n')) {
             let bytes = bytes.map_err(unreadable)?;
             if !bytes.trim_ascii().is_empty() && !objects.take(line, bytes.trim_ascii())? {

@@ -78,7 +78,12 @@ impl FileTable {
         if let Some(input) = first.filter(|_| files.format == Format::Csv && files.options.header) {
             let (files, names) = (files.clone(), names.clone());
             let present = runtime::blocking(move || present(&files, &input, &names)).await?;
-            if !listed {
+            // The scan refuses an unknown name, and suggests one of all the columns.
+            if let Some(mut present) =
+                present.into_iter().collect::<Option<Vec<_>>>().filter(|_| !listed)
+            {
+                present.sort_unstable();
+                present.dedup();
                 columns = present.into_iter().map(|at| columns[at].clone()).collect();
             }
         }
@@ -171,12 +176,12 @@ fn field(name: &str, data_type: &SqlType) -> Field {
     Field::new(name, type_mapper::to_arrow(data_type), true)
 }
 
-/// The places of those `names` that the header of a CSV file has.
-fn present(files: &Files, input: &Input, names: &[String]) -> Result<Vec<usize>> {
+/// For each name in the header of a CSV file, its place in `names`.
+fn present(files: &Files, input: &Input, names: &[String]) -> Result<Vec<Option<usize>>> {
     let mut present = Vec::new();
     files.read(input, names, &mut |header: Record| {
-        present = header.names.iter().filter_map(|name| find(name, names)).collect();
-        if !present.is_empty() {
+        present = header.names.iter().map(|name| find(name, names)).collect();
+        if present.iter().any(Option::is_some) {
             return Ok(false);
         }
         Err(Error::invalid(format!(
@@ -186,8 +191,6 @@ fn present(files: &Files, input: &Input, names: &[String]) -> Result<Vec<usize>>
             names.join(", ")
         )))
     })?;
-    present.sort_unstable();
-    present.dedup();
     Ok(present)
 }
 

@@ -237,7 +237,21 @@ impl Job {
         let datasources =
             self.datasources.as_deref().map(|path| read(path, "the file of datasources"));
         file.resolve(datasources.transpose()?.as_deref(), &self.variables)?;
-        JobSpec::new(&file, &self.options.client, Meaning::new(dialect)).map(Some)
+        let spec = |file: &JobFile| JobSpec::new(file, &self.options.client, Meaning::new(dialect));
+        // Release 0.1.0 took the default of `${table_name:default}` even where it had a table.
+        let sinks = file.sinks.clone();
+        file.sinks.iter_mut().for_each(|sink| placeholders::fill(sink, None));
+        if sinks.iter().zip(&file.sinks).any(|(given, filled)| given.options != filled.options)
+            && let Ok(earlier) = spec(&file)
+            && earlier.has_checkpoint_in(&self.checkpoint_dir)
+        {
+            log::warn!(
+                "the job's checkpoint is of a run that wrote to the defaults of its placeholders, so it goes on doing that. \
+                 With another checkpoint directory, the tables' names take their place."
+            );
+            return Ok(Some(earlier));
+        }
+        spec(&JobFile { sinks, ..file }).map(Some)
     }
 
     /// Runs the job, or without a `supervisor` checks it.

@@ -1,12 +1,14 @@
 //! What a job file asks for, checked as far as that needs no server.
 
 use std::collections::HashSet;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use fluss_client::format::TableName;
 use fluss_client::read::{FlussSource, StartCursor, StopCursor};
 use fluss_core::error::{Error, Result};
+use fluss_live::run::{Saved, Store};
 
 use crate::bad_rows::{HANDLER_BLOCKS, Handler};
 use crate::clients::Clients;
@@ -75,6 +77,14 @@ impl JobSpec {
         let mut sinks = file.sinks.iter().chain(handlers.iter().filter_map(Handler::plugin));
         let keeps_checkpoints = env.streaming || sinks.any(SinkSpec::keeps_rows);
         Ok(Self { interval: env.interval, pipelines, patterns, keeps_checkpoints, clients })
+    }
+
+    /// Whether a folder holds a checkpoint of this very job, for a pipeline that is not a route.
+    pub(crate) fn has_checkpoint_in(&self, dir: &Path) -> bool {
+        let store = Store::inspect(dir, &self.identity());
+        self.pipelines
+            .iter()
+            .any(|it| it.route.is_none() && matches!(Saved::load(&store, it.slot), Ok(Some(_))))
     }
 
     /// The identity of the pipelines that are not routes. Each route has its own.

@@ -49,7 +49,13 @@ impl Engine {
                         return Err(misspelt("database", name, actual));
                     }
                 }
-                self.client().drop_database(name, *if_exists, *cascade).await
+                let dropped = self.client().drop_database(name, *if_exists, *cascade).await;
+                dropped.map_err(|error| match error.to_string().ends_with("is not empty.") {
+                    true => {
+                        error.with_advice("With CASCADE its tables and their rows are dropped too.")
+                    }
+                    false => error,
+                })
             }
             Ddl::CreateTable(create) => self.create_table(state, create).await.map(drop),
             Ddl::CreateMaterialized(create, query, freshness) => {

@@ -1,10 +1,12 @@
 //! What the session adds to an error: the name that may have been meant, and the place in the statement.
 
+use datafusion::common::DFSchema;
 use datafusion::execution::SessionState;
 use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::ObjectName;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use fluss_core::error::{Error, ErrorKind, did_you_mean};
+use fluss_core::types::quote_text;
 
 use crate::engine::Engine;
 use crate::names::resolve;
@@ -59,11 +61,23 @@ fn no_function(state: &SessionState, name: &str) -> Error {
     let known = state.scalar_functions().keys().chain(state.aggregate_functions().keys());
     let mut known: Vec<_> =
         known.chain(state.window_functions().keys()).map(String::as_str).collect();
+    known.retain(|it| it.chars().next() == name.chars().next());
     known.sort_unstable();
     let hint = Some(did_you_mean(name, known)).filter(|hint| !hint.is_empty());
     Error::invalid(format!(
         "there is no function '{name}'.{}",
         hint.as_deref().unwrap_or(" SHOW FUNCTIONS lists them.")
+    ))
+}
+
+/// The error for an `INSERT` whose `query` has another number of columns than it fills.
+pub(crate) fn wrong_width(query: &DFSchema) -> Error {
+    let names: Vec<_> = query.fields().iter().map(|field| quote_text(field.name())).collect();
+    Error::invalid(format!(
+        "Column count doesn't match: the query gives {} ({}), and the INSERT fills another number. List the \
+         columns to fill after the table's name. COPY … FROM matches a file's columns by name.",
+        names.len(),
+        names.join(", ")
     ))
 }
 
@@ -115,6 +129,13 @@ fn subject<'t>(message: &str, tokens: &'t [TokenWithSpan]) -> Option<&'t TokenWi
     // Each use of a name that does not exist is wrong. Of anything else, only one use may be.
     if let Some(name) = missing {
         return tokens.iter().find(|it| is_named(name, &it.token));
+    }
+    if let ["column", _, "is", "ambiguous:", ..] = words[..] {
+        let name = quoted(message)?;
+        let is_bare = |pair: &&[TokenWithSpan]| {
+            pair[0].token != Token::Period && is_named(name, &pair[1].token)
+        };
+        return tokens.windows(2).find(is_bare).map(|pair| &pair[1]);
     }
     let is_type = |word: &&str| {
         word.starts_with(|c: char| c.is_ascii_uppercase()) && !word.contains(char::is_lowercase)

@@ -20,6 +20,9 @@ use crate::{flink, grammar, group_windows, hints, spellings};
 /// A limit is needed because DataFusion allocates a slot for every number up to the highest.
 const MAX_PARAMETER: usize = 65_535;
 
+const COPY_TO: &str =
+    "(An export is written COPY t TO 'path' STORED AS CSV OPTIONS ('delimiter' ';').)";
+
 pub(crate) enum Parsed {
     Command(Command),
     Set(String, String),
@@ -114,14 +117,17 @@ pub(crate) fn parse(mut tokens: Vec<TokenWithSpan>, scope: &Scope) -> Result<Par
     let has_options = tokens
         .iter()
         .any(|token| is_word(&token.token, "OPTIONS") || is_word(&token.token, "PULSAR_SCAN"));
+    let is_copy = tokens.first().is_some_and(|first| is_word(&first.token, "COPY"));
     let dialect = dialect(config)?;
     let parsed = DFParserBuilder::new(tokens)
         .with_dialect(dialect.as_ref())
         .with_recursion_limit(config.sql_parser.recursion_limit.get())
         .build()
         .and_then(|mut parser| parser.parse_statements());
-    let mut statements =
-        parsed.map_err(syntax_error).map_err(|e| if has_options { without_found(e) } else { e })?;
+    let mut statements = parsed
+        .map_err(syntax_error)
+        .map_err(|e| if has_options { without_found(e) } else { e })
+        .map_err(|e| if is_copy { e.with_advice(COPY_TO) } else { e })?;
     let mut statement =
         statements.pop_front().ok_or_else(|| Error::invalid("expected a query after AS"))?;
     group_windows::rewrite(&mut statement)?;

@@ -8,7 +8,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{self, DdlStatement, LogicalPlan, SetVariable};
 use datafusion::sql::parser::Statement as Ast;
 use datafusion::sql::planner::object_name_to_table_reference;
-use datafusion::sql::sqlparser::ast::{Ident, ObjectName};
+use datafusion::sql::sqlparser::ast::{Ident, ObjectName, Statement};
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 use fluss_core::error::{Error, Result};
 use fluss_live::tables::check_as_of;
@@ -20,6 +20,7 @@ use crate::command::{Command, CreateTable, IfExists};
 use crate::computed::Showing;
 use crate::engine::Engine;
 use crate::inspect::contains;
+use crate::mistakes::wrong_width;
 use crate::names::resolve;
 use crate::parse::Parsed;
 use crate::relations::Relations;
@@ -228,7 +229,15 @@ impl Engine {
                 None => Ok(plan),
             };
         }
-        Err(self.explain(state, relations, error.into()).await)
+        let error = Error::from(error);
+        if error.to_string().starts_with("Column count doesn't match")
+            && let Ok(Parsed::Planned(mut statement, ..)) = self.parse(state, tokens)
+            && let Some(query) = select_names::inserted(&mut statement)
+        {
+            let query = Ast::Statement(Box::new(Statement::Query(Box::new(query.clone()))));
+            return Err(wrong_width(to_plan(state, query, relations).await?.schema()));
+        }
+        Err(self.explain(state, relations, error).await)
     }
 }
 

@@ -1,5 +1,7 @@
 //! Loading files into tables, and exporting tables to files.
 
+mod loads;
+
 use std::fs;
 
 use serde_json::json;

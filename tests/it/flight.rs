@@ -26,6 +26,7 @@ use tonic::body::Body;
 use tonic::codegen::{Body as _, Service as _, http};
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 
+use crate::security;
 use crate::support::{Db, eventually, fluss_sql, lines, within};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -372,6 +373,66 @@ async fn only_the_health_check_goes_without_a_password_or_token() {
     other.set_token("t0ken".into());
     query(&mut other, "SELECT 1").await.unwrap();
     refuses(&mut other, "SELECT * FROM mine", "mine").await;
+}
+
+#[tokio::test]
+async fn every_session_starts_with_the_scripts_even_if_it_is_read_only() {
+    let (db, dir) = (Db::new().await, tempfile::tempdir().unwrap());
+    db.run("CREATE TABLE t AS SELECT 7 AS n").await;
+    let path = dir.path().join("team.sql");
+    let flags = ["--read-only", "--rc", path.to_str().unwrap()];
+    std::fs::write(&path, format!("USE {};\nCREATE VIEW team AS SELECT n + 1 FROM t;", db.name))
+        .unwrap();
+    let server = Server::start(&db, &flags);
+    for _ in 0..2 {
+        let mut client = server.client().await;
+        assert_eq!(query(&mut client, "SELECT * FROM team").await.unwrap(), ["8"]);
+        refuses(&mut client, "DROP VIEW team", "read-only").await;
+    }
+    db.run("DROP TABLE t").await;
+    refuses(&mut server.client().await, "SELECT * FROM team", "does not exist").await;
+
+    for (script, words) in [
+        ("\nCREATE VIEW v AS SELECT * FROM gone", "team.sql, line 2"),
+        ("DROP DATABASE gone", "may only set the session up"),
+    ] {
+        std::fs::write(&path, script).unwrap();
+        let serve = ["--bootstrap-servers", &db.bootstrap(), "serve", "--listen", "127.0.0.1:0"];
+        let output = fluss_sql().args(serve).args(flags).output().unwrap();
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success() && said.contains(words), "{said}");
+    }
+}
+
+#[tokio::test]
+async fn logins_go_on_to_fluss_whose_rights_also_guard_cached_rows() {
+    let (_alone, admin) = (security::GRANTS.lock().await, security::admin().await);
+    let (name, password) = (&admin.name, security::PASSWORD);
+    admin.run("CREATE TABLE open AS SELECT 1 AS n; CREATE TABLE closed AS SELECT 2 AS n").await;
+    admin
+        .run(&format!("CALL sys.add_acl('cluster.{name}.open', 'ALLOW', 'User:cy', 'READ')"))
+        .await;
+    let server = Server::start(&admin, &["--fluss-logins"]);
+    assert_eq!(server.health().await.last(), Some(&1));
+    let (mut root, mut cy) = (server.client().await, server.client().await);
+    refuses(&mut root, "SELECT 1", "needs authentication").await;
+    root.handshake("admin", password).await.unwrap();
+    let closed = format!("SELECT n FROM {name}.closed");
+    for _ in 0..3 {
+        assert_eq!(query(&mut root, &closed).await.unwrap(), ["2"]);
+    }
+    for (user, password) in [("admin", "wrong"), ("admin", ""), ("nobody", password)] {
+        cy.handshake(user, password).await.unwrap_err();
+    }
+    cy.handshake("cy", password).await.unwrap();
+    assert_eq!(query(&mut cy, &format!("SELECT n FROM {name}.open")).await.unwrap(), ["1"]);
+    refuses(&mut cy, &closed, "cy").await;
+    refuses(&mut cy, &format!("INSERT INTO {name}.open VALUES (3)"), "No WRITE permission").await;
+    admin.run("CALL sys.drop_acl('ANY', 'ANY', 'User:cy', 'ANY', 'ANY')").await;
+
+    let unguarded = Server::start(&Db::new().await, &["--fluss-logins"]);
+    let error = unguarded.client().await.handshake("anyone", "anything").await.unwrap_err();
+    assert!(error.to_string().contains("does not check passwords"), "{error}");
 }
 
 #[tokio::test]

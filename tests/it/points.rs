@@ -45,7 +45,7 @@ async fn point_query_gives_the_rows_that_match() {
             db.check(&format!("SELECT {columns} FROM t WHERE {rest}"), expected).await;
         }
     }
-    db.refuses("SELECT w FROM t WHERE a = 1", "No field named w").await;
+    db.refuses("SELECT w FROM t WHERE a = 1", "there is no column 'w'").await;
     db.refuses("SELECT * FROM t WHERE a = $1", "1 parameters").await;
     db.refuses("SELECT * FROM u WHERE a = 1", "does not exist").await;
 }

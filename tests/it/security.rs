@@ -8,17 +8,18 @@ use datafusion_fluss::{ErrorKind, FlussSession};
 
 use crate::support::{Db, cluster_builder, connect, fluss_sql, since, within};
 
-const PASSWORD: &str = "right-horse-battery";
+pub const PASSWORD: &str = "right-horse-battery";
 const SASL: (&str, &str) = ("client.security.protocol", "SASL");
 const USER: (&str, &str) = ("client.security.sasl.username", "admin");
 const LOGIN: (&str, &str) = ("client.security.sasl.password", PASSWORD);
 
-/// `admin` may do anything, and `ann` what she is granted.
+/// `admin` may do anything, and `ann` and `cy` what they are granted.
 fn cluster() -> &'static LocalCluster {
     static CLUSTER: LazyLock<LocalCluster> = LazyLock::new(|| {
         let package = if since(0, 8) { "org.apache.fluss" } else { "com.alibaba.fluss" };
         let module = format!("{package}.security.auth.sasl.plain.PlainLoginModule");
-        let users = format!("user_admin=\"{PASSWORD}\" user_ann=\"{PASSWORD}\"");
+        let users =
+            format!("user_admin=\"{PASSWORD}\" user_ann=\"{PASSWORD}\" user_cy=\"{PASSWORD}\"");
         cluster_builder()
             .config("security.protocol.map", "FLUSS:SASL")
             .config("security.sasl.enabled.mechanisms", "PLAIN")
@@ -31,9 +32,16 @@ fn cluster() -> &'static LocalCluster {
     &CLUSTER
 }
 
+/// Held by a test that grants rights, since one of them lists all that the cluster has.
+pub static GRANTS: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
+pub async fn admin() -> Db {
+    Db::on(cluster(), &[SASL, USER, LOGIN]).await
+}
+
 #[tokio::test]
 async fn only_the_right_password_opens_the_cluster_and_none_is_shown() {
-    let db = Db::on(cluster(), &[SASL, USER, LOGIN]).await;
+    let db = admin().await;
     db.run(
         "CREATE TABLE t (k INT PRIMARY KEY NOT ENFORCED); INSERT INTO t VALUES (1), (2);
          CREATE TABLE copied AS SELECT * FROM t",
@@ -80,7 +88,7 @@ async fn only_the_right_password_opens_the_cluster_and_none_is_shown() {
 
 #[tokio::test]
 async fn user_sees_and_does_what_she_is_granted() {
-    let admin = Db::on(cluster(), &[SASL, USER, LOGIN]).await;
+    let (_alone, admin) = (GRANTS.lock().await, admin().await);
     let name = &admin.name;
     for table in ["open", "listed", "hidden"] {
         admin

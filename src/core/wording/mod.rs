@@ -78,7 +78,14 @@ const REPLACED: [(&str, &str); 12] = [
 ];
 
 /// A part of a message, and the way out that is added to it.
-const ADVISED: [(&str, &str); 17] = [
+const ADVISED: [(&str, &str); 20] = [
+    ("could not find config namespace", "SHOW ALL lists the settings."),
+    (
+        "is not a variable which can be viewed",
+        "SHOW ALL lists the settings, and SHOW TABLES the tables.",
+    ),
+    ("no registered file format", "Add STORED AS CSV, JSON, PARQUET or ARROW."),
+    ("while finalizing writes", "Check that the target can be written, and has room."),
     ("Cannot cast string", TRY_CAST),
     ("Cannot cast value", TRY_CAST),
     ("Can't cast value", TRY_CAST),
@@ -102,7 +109,6 @@ const ADVISED: [(&str, &str); 17] = [
         "is not supported in CSV",
         "Write Parquet or JSON, or turn the column into text with to_json.",
     ),
-    ("Column count doesn't match", "To fill only some columns, list them after the table's name."),
     (
         "Inconsistent data length across values",
         "Rows count from 0. To fill only some columns, list them after the table's name.",
@@ -131,8 +137,10 @@ pub(crate) fn of_datafusion(error: &DataFusionError) -> String {
 pub(crate) fn plain(text: &str) -> String {
     let text = text.split(DataFusionError::BACK_TRACE_SEP).next().unwrap_or_default();
     let text = PREFIXES.iter().fold(text.to_owned(), |text, prefix| text.replace(prefix, ""));
-    if let Some(message) =
-        replaced(&text).or_else(|| wrong_arguments(&text)).or_else(|| not_grouped(&text))
+    if let Some(message) = replaced(&text)
+        .or_else(|| wrong_arguments(&text))
+        .or_else(|| not_grouped(&text))
+        .or_else(|| no_option(&text))
     {
         return message;
     }
@@ -213,7 +221,7 @@ fn wrong_arguments(text: &str) -> Option<String> {
         }
     }
     let advice = match forms.len() {
-        0 => "Check their number, and convert them with CAST.".to_owned(),
+        0 => "Check the number of arguments, and convert them with CAST.".to_owned(),
         1..=6 => format!("It is called as {}.", forms.join(" or ")),
         _ => format!("It is called as {} and in other ways.", forms[..5].join(" or ")),
     };
@@ -226,6 +234,11 @@ fn not_grouped(text: &str) -> Option<String> {
     Some(format!(
         "column '{column}' must be in GROUP BY or in an aggregate function, such as max, since it can have several values in a group"
     ))
+}
+
+fn no_option(text: &str) -> Option<String> {
+    let (name, _) = text.strip_prefix("Config value \"")?.split_once("\" not found on ")?;
+    Some(format!("there is no option '{name}'"))
 }
 
 fn of_names(error: &SchemaError) -> String {

@@ -14,7 +14,17 @@ pub(super) fn in_sql(text: &str) -> String {
 
 /// [`in_sql`] for a signature, whose many precisions say nothing.
 pub(super) fn in_general(text: &str) -> String {
-    respelled(text, sql_name)
+    let families = [
+        ("Duration", "INTERVAL"),
+        ("Interval", "INTERVAL"),
+        ("Timestamp", "TIMESTAMP"),
+        ("Time", "TIME"),
+        ("Null", "NULL"),
+        (" UNSIGNED", ""),
+    ];
+    families
+        .iter()
+        .fold(respelled(text, sql_name), |text, (family, name)| text.replace(family, name))
 }
 
 fn respelled(text: &str, name: fn(&DataType) -> String) -> String {
@@ -32,7 +42,7 @@ fn respelled(text: &str, name: fn(&DataType) -> String) -> String {
             (first.to_string(), first.len_utf8())
         } else if let Some(value) = literal(word, &call[word.len()..]) {
             (value, call.len())
-        } else if quote.is_some() || is_member {
+        } else if quote.is_some() || is_member || rest.starts_with("Binary operator") {
             (word.to_owned(), word.len())
         } else if let Some(data_type) = call.parse().ok().filter(|_| word != "Null") {
             (name(&data_type), call.len())

@@ -101,3 +101,29 @@ async fn transforms_pick_rename_and_merge_tables() {
         ["+I[1, x_USERz]", "+I[2, x_USERz]", "+I[30, other, x_ITEM]"]
     );
 }
+
+/// The first release replaced the placeholder as it read the file, so its checkpoint is the first job's.
+#[tokio::test]
+async fn checkpoint_of_a_run_that_took_a_placeholders_default_goes_on_there() {
+    let db = tables().await;
+    db.run("CREATE TABLE out_all LIKE in_a").await;
+    let file = |table: &str| {
+        format!(
+            r#"env {{ job.mode = STREAMING }}
+            source {{ Fluss {{ FLUSS, table = in_a }} }}
+            sink {{ Fluss {{ FLUSS, table = "out_{table}" }} }}"#
+        )
+    };
+    let job = Job::new(&db, &file("all"));
+    let mut run = job.start(&[]).await;
+    db.until("SELECT count(*) = 1 FROM out_all").await;
+    run.terminate().await;
+
+    job.rewrite(&db, &file("${table_name:all}"));
+    let mut run = job.start(&[]).await;
+    db.run("INSERT INTO in_a VALUES (2)").await;
+    db.until("SELECT max(id) = 2 FROM out_all").await;
+    run.terminate().await;
+    db.check("SELECT * FROM out_all", &["1", "2"]).await;
+    db.check("SELECT * FROM out_in_a", &[]).await;
+}
