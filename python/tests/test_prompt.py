@@ -22,7 +22,7 @@ class Prompt:
             plain = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text.decode(errors="replace"))
             if re.search(pattern, plain, re.DOTALL):
                 return plain
-            assert select.select([self.terminal], [], [], 120)[0], plain
+            assert select.select([self.terminal], [], [], 60)[0], plain
             text += os.read(self.terminal, 65536)
 
     def enter(self, keys):
@@ -58,7 +58,7 @@ def prompt(fluss_sql, bootstrap, db, database, tmp_path):
 
 
 def test_tab_completes_keywords_tables_columns_and_functions(prompt, database):
-    shown = prompt.enter(f"sel\t uppe\t'a') FROM {database}.eve\t e WHE\t e.na\t = 'n7';")
+    shown = prompt.enter(f"sel\t uppe\t'a') FROM {database}.eve\t e WHER\t e.na\t = 'n7';")
     assert "| A " in shown
     assert "1 row" in shown
     assert "| n7 " in prompt.enter("SELECT * FROM eve\t WHERE nam\t = 'n7';")

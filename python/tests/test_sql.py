@@ -119,5 +119,5 @@ def test_notebook_shows_the_first_rows_and_leaves_all_to_be_read(db) -> None:
     closed = db.sql("SELECT 1")
     assert "1 row" in closed._repr_html_()
     closed.close()
-    with pytest.raises(datafusion_fluss.InvalidInputError, match="closed"):
+    with pytest.raises(dff.InvalidInputError, match="closed"):
         closed.to_arrow()

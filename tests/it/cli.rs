@@ -148,6 +148,29 @@ async fn csv_of_a_log_table_has_a_header_and_every_row() {
     assert!(ids.into_iter().eq(1..=100_000));
 }
 
+#[tokio::test]
+async fn describe_keeps_its_columns_for_programs_and_adds_fluss_types_and_keys() {
+    let db = Db::new().await;
+    db.run(
+        "CREATE TABLE t (id INT, name CHAR(3) COMMENT 'in full', day DATE, at TIMESTAMP_LTZ(2), twice AS id * 2,
+         PRIMARY KEY (id, day) NOT ENFORCED) PARTITIONED BY (day)",
+    )
+    .await;
+    let columns = [
+        "id|INT|NO|primary, bucket||",
+        "name|CHAR(3)|YES|||in full",
+        "day|DATE|NO|primary, partition||",
+        "at|TIMESTAMP_LTZ(2)|YES|||",
+        "twice|BIGINT|YES||AS id * 2|",
+    ];
+    db.check("DESCRIBE EXTENDED t", &columns).await;
+    let mut shell = fluss_sql();
+    shell.args(["--bootstrap-servers", &db.bootstrap(), "-c", &format!("DESCRIBE {}", db.table("t"))]);
+    let output = shell.output().unwrap();
+    assert!(stdout(&output).contains("| column_name | data_type            | is_nullable |\n"));
+    assert!(text(&output.stderr).contains("primary, partition"));
+}
+
 #[test]
 fn commands_and_files_run_in_the_order_given() {
     let dir = tempfile::tempdir().unwrap();
