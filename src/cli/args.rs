@@ -28,7 +28,7 @@ pub(crate) struct Global {
     conf: Vec<(String, String)>,
 
     /// The memory that queries may use, such as 2g, or none for no limit [default: three quarters
-    /// of the machine's or the container's]
+    /// of the machine's or the container's; for an executor, 70%]
     #[arg(short, long, global = true, value_name = "MEMORY", value_parser = Limit::parse)]
     memory_limit: Option<Limit>,
 
@@ -101,6 +101,12 @@ impl Global {
             Some(Limit::Bytes(bytes)) => Some(bytes),
             Some(Limit::Unlimited) | None => None,
         }
+    }
+
+    /// Whether `--memory-limit` is `none`.
+    #[cfg(feature = "ballista")]
+    pub(crate) fn is_unlimited(&self) -> bool {
+        matches!(self.memory_limit, Some(Limit::Unlimited))
     }
 
     /// A runtime with the memory and disk limits that were asked for, or their defaults.

@@ -98,8 +98,8 @@ pub(crate) async fn executor(args: &ExecutorArgs, global: &Global) -> Flow {
     if let Some(dir) = &args.work_dir {
         executor = executor.work_dir(dir);
     }
-    // An executor's joins cannot spill, so a limit that nobody asked for could only fail them.
-    if let Some(bytes) = global.given_memory_limit() {
+    // Ballista takes 0 for no limit, and has a default of its own.
+    if let Some(bytes) = global.given_memory_limit().or(global.is_unlimited().then_some(0)) {
         executor = executor.memory_limit(bytes);
     }
     let outcome = Box::pin(executor.run(|address| announce("grpc", address))).await;

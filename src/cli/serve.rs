@@ -64,7 +64,7 @@ pub(crate) struct Args {
     #[arg(long)]
     read_only: bool,
 
-    /// Let clients read and write this machine's files, and reach URLs and other clusters
+    /// Let clients read and write this machine's files, and reach other clusters
     #[arg(long)]
     allow_external_access: bool,
 

@@ -16,7 +16,7 @@ use fluss_core::forward_async;
 use futures::future::BoxFuture;
 
 use crate::files::Files;
-use crate::inputs::Input;
+use crate::inputs::{Input, list_as_datafusion};
 
 type Planned = DataFusionResult<Arc<dyn ExecutionPlan>>;
 
@@ -29,11 +29,20 @@ pub(crate) async fn open(state: &SessionState, files: Files) -> Result<Arc<dyn T
     let inputs = files.list(state).await?;
     let unreadable =
         |error| Error::from(error).context(format_args!("'{}'", files.locations.join("', '")));
-    if let [folder] = &files.locations[..]
-        && inputs.iter().any(|input| input.partition.is_some())
-    {
-        let config = ListingTableConfig::new(ListingTableUrl::parse(folder)?)
-            .with_listing_options(options.with_file_extension(name));
+    if inputs.iter().any(|input| input.partition.as_ref().is_some_and(|it| !it.is_empty())) {
+        // Only DataFusion's own listing of one folder gives the values of partitions.
+        let url = ListingTableUrl::parse(&files.locations[0])?;
+        if files.locations.len() > 1
+            || list_as_datafusion(state, "", &url, name).await?.len() != inputs.len()
+        {
+            return Err(Error::invalid(format!(
+                "'{}': a folder with partitions is read alone, and may hold only name=value folders of .{name} \
+                 files. A pattern such as 'folder/**/*.{name}' reads any files, without the partitions' columns.",
+                files.locations.join("', '")
+            )));
+        }
+        let config =
+            ListingTableConfig::new(url).with_listing_options(options.with_file_extension(name));
         let config = config.infer_partitions_from_path(state).await?;
         return Ok(Arc::new(ListingTable::try_new(
             config.infer_schema(state).await.map_err(unreadable)?,

@@ -10,7 +10,7 @@ use crate::inputs::{Input, unreadable};
 use crate::layout::{Head, Layout, filled};
 use crate::lines::{self, Lines};
 use crate::options::{Options, extensions};
-use crate::record::{Content, Flaw, Record, Visit, column_name, text_of};
+use crate::record::{Content, Flaw, Partition, Record, Visit, column_name, find, text_of};
 
 const HEAD_BYTES: u64 = 256 << 10;
 
@@ -35,8 +35,12 @@ pub(crate) fn read(
     input: &Input,
     options: &Options,
     expected: &[String],
+    partition: &Partition,
     visit: Visit,
 ) -> Result<()> {
+    let keys: Vec<_> = partition.iter().map(|(key, _)| key).collect();
+    let expected: &[_] =
+        &expected.iter().filter(|name| find(name, &keys).is_none()).cloned().collect::<Vec<_>>();
     let (layout, mut head, rest) = start(input, options, expected)?;
     let above = options.skip.unwrap_or(0) as u64 + lines::count(&head[..layout.start]);
     head.drain(..layout.start);
@@ -56,12 +60,17 @@ pub(crate) fn read(
         let is_header = columns.is_none() && options.header;
         let columns = match &columns {
             Some(columns) => columns,
-            None if filled(&record) == 0 => continue,
+            None if is_header && filled(&record) == 0 => continue,
             None => {
                 let first = Columns::of(&record, options, layout, expected);
-                columns.insert(first.map_err(|e| e.context(format_args!("line {line}")))?)
+                let first = first.map_err(|e| e.context(format_args!("line {line}")))?;
+                columns.insert(first.with(partition))
             }
         };
+        // A line of spaces is as blank as an empty one.
+        if record.len() == 1 && columns.width > 1 && filled(&record) == 0 {
+            continue;
+        }
         let content = if is_header { Content::Header } else { columns.content(&record) };
         let text = || spelled(&record, layout.delimiter);
         if !visit(Record { names: &columns.names, line, content, text: &text })? {
@@ -80,7 +89,10 @@ pub(crate) fn read(
 struct Columns<'a> {
     options: &'a Options,
     layout: Layout,
+    /// The file's own `width` columns, and then those that have `constants` from its folders.
     names: Vec<String>,
+    width: usize,
+    constants: Vec<Option<String>>,
     trims: bool,
 }
 
@@ -111,12 +123,23 @@ impl<'a> Columns<'a> {
         let is_padded = options.header
             && names.len() > 1
             && first.iter().take(names.len()).skip(1).all(|name| name.starts_with(b" "));
-        Ok(Self { options, layout, names, trims: options.trim.unwrap_or(is_padded) })
+        let (width, trims) = (names.len(), options.trim.unwrap_or(is_padded));
+        Ok(Self { options, layout, names, width, constants: Vec::new(), trims })
     }
 
-    fn content<'r>(&self, record: &'r ByteRecord) -> Content<'r> {
-        let (width, unused) = (self.names.len(), self.layout.unused);
-        if width > 1 && filled(record) == 0 {
+    fn with(mut self, partition: &Partition) -> Self {
+        for (name, value) in partition {
+            if find(name, &self.names).is_none() {
+                self.names.push(name.clone());
+                self.constants.push(value.clone());
+            }
+        }
+        self
+    }
+
+    fn content<'r>(&'r self, record: &'r ByteRecord) -> Content<'r> {
+        let (width, unused) = (self.width, self.layout.unused);
+        if width > 1 && self.constants.is_empty() && filled(record) == 0 {
             return Content::Blank;
         }
         let has_unused = record.len() == width + unused
@@ -135,7 +158,8 @@ impl<'a> Columns<'a> {
         let field = |(bytes, name): (&'r [u8], &String)| {
             self.field(bytes).map_err(|reason| Flaw::of_column(name, reason))
         };
-        match record.iter().zip(&self.names).map(field).collect() {
+        let constants = self.constants.iter().map(|value| Ok(value.as_deref().map(Cow::Borrowed)));
+        match record.iter().take(width).zip(&self.names).map(field).chain(constants).collect() {
             Ok(fields) => Content::Fields(fields),
             Err(flaw) => Content::Flawed(flaw),
         }

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use datafusion::catalog::Session;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::datasource::listing::{ListingTable, ListingTableUrl};
 use fluss_core::error::{Error, Result};
 
 use crate::inputs::{self, Input};
 use crate::options::{Format, Options};
-use crate::record::{Content, Record, Visit};
+use crate::record::Visit;
 use crate::{csv, json};
 
 /// The value with which Hive and DataFusion name the folder of a NULL.
@@ -21,6 +22,9 @@ pub struct Files {
     pub(crate) options: Options,
     /// Whether a path stands in the place of a table, where it can have no options.
     pub(crate) is_bare: bool,
+    /// If DataFusion reads these files in a query: its location and the extension that it looks for.
+    /// A load then takes the very files and rows that a query shows.
+    pub(crate) listing: Option<(ListingTableUrl, String)>,
 }
 
 impl Files {
@@ -47,17 +51,49 @@ impl Files {
                 })?
             }
         };
-        Ok(Self { locations, format, options: Options::parse(format, &options)?, is_bare: false })
+        Ok(Self {
+            locations,
+            format,
+            options: Options::parse(format, &options)?,
+            is_bare: false,
+            listing: None,
+        })
     }
 
     /// A path in the place of a table.
     pub(crate) fn bare(session: &dyn Session, location: &str, format: Format) -> Self {
         let header = session.config_options().catalog.has_header;
         let options = Options { header, ..Options::default() };
-        Self { locations: vec![location.to_owned()], format, options, is_bare: true }
+        Self { locations: vec![location.to_owned()], format, options, is_bare: true, listing: None }
+    }
+
+    /// The text files of `table`, if DataFusion has made it of the path `location`. An external table
+    /// may have declared its types and its options.
+    pub(crate) fn listed_by(
+        session: &dyn Session,
+        table: &ListingTable,
+        location: &str,
+    ) -> Option<Self> {
+        let format = Format::named(&table.options().format.get_ext()).filter(|it| it.is_text())?;
+        let url = ListingTableUrl::parse(location)
+            .ok()
+            .filter(|url| table.table_paths() == std::slice::from_ref(url));
+        let url = url.filter(|_| table.get_table_definition().is_none())?;
+        let mut files = Self::bare(session, location, format);
+        (files.options.skip, files.options.trim) = (Some(0), Some(false));
+        Some(Self { listing: Some((url, table.options().file_extension.clone())), ..files })
+    }
+
+    /// Whether a header, or the like, tells which columns the files have.
+    pub fn name_their_columns(&self) -> bool {
+        self.format != Format::Json && self.options.header
     }
 
     pub(crate) async fn list(&self, session: &dyn Session) -> Result<Vec<Input>> {
+        if let Some((url, extension)) = &self.listing {
+            return inputs::list_as_datafusion(session, &self.locations.concat(), url, extension)
+                .await;
+        }
         let mut all = Vec::new();
         for location in &self.locations {
             let mut inputs = inputs::list(session, location).await?;
@@ -73,30 +109,15 @@ impl Files {
         Ok(all)
     }
 
-    /// Visits the records of a text file, with the values of its partition after its own.
+    /// Visits the records of a text file, with the values of its partition among their own.
     pub(crate) fn read(&self, input: &Input, expected: &[String], visit: Visit) -> Result<()> {
-        let partition = input.partition.as_deref().unwrap_or_default();
-        let is_own = |name: &&String| !partition.iter().any(|(key, _)| key == *name);
-        let expected: Vec<_> = expected.iter().filter(is_own).cloned().collect();
-        let (mut names, mut own) = (Vec::new(), None);
-        let mut completed = |mut record: Record| {
-            if partition.is_empty() {
-                return visit(record);
-            }
-            let added = || partition.iter().filter(|(name, _)| !record.names.contains(name));
-            if own.replace(record.names.len()) != Some(record.names.len()) {
-                names = record.names.iter().chain(added().map(|(name, _)| name)).cloned().collect();
-            }
-            if let Content::Fields(fields) = &mut record.content {
-                fields.extend(
-                    added().map(|(_, it)| (it != NULL_PARTITION).then(|| it.clone().into())),
-                );
-            }
-            visit(Record { names: &names, ..record })
-        };
+        let pairs = input.partition.iter().flatten();
+        let partition: Vec<_> = pairs
+            .map(|(name, it)| (name.clone(), Some(it.clone()).filter(|it| it != NULL_PARTITION)))
+            .collect();
         let outcome = match self.format {
-            Format::Json => json::read(input, &self.options, &mut completed),
-            _ => csv::read(input, &self.options, &expected, &mut completed),
+            Format::Json => json::read(input, &self.options, &partition, visit),
+            _ => csv::read(input, &self.options, expected, &partition, visit),
         };
         outcome.map_err(|error| self.explain(input, error))
     }

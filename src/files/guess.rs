@@ -108,7 +108,8 @@ fn guess(parser: Parser, name: &str, sample: Sample) -> Column {
     let fraction = |text: &String| Some(parser.number(text.trim()).ok()?.split_once('.')?.1.len());
     let scale = texts.iter().filter_map(fraction).max().unwrap_or(0);
     let decimal = SqlType::checked_decimal(38, scale.min(99) as u32);
-    let mut types = Vec::new();
+    // With a format such as `yyyyMMdd`, a date looks like a number.
+    let mut types = Vec::from_iter(parser.options.date_format.as_ref().map(|_| SqlType::DATE));
     if !values.iter().any(Value::is_string) {
         types.extend(
             [SqlType::BOOLEAN, SqlType::BIGINT, SqlType::DOUBLE].into_iter().chain(decimal),

@@ -78,11 +78,15 @@ impl Input {
     /// This file as a member of a folder, unless it is hidden or a marker such as `_SUCCESS`.
     fn member(self, relative: &str) -> Option<Self> {
         let is_hidden = |part: &str| part.starts_with(['.', '_']) && !part.contains('=');
+        (!relative.split('/').any(is_hidden)).then(|| self.below(relative))
+    }
+
+    fn below(self, relative: &str) -> Self {
         let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let pairs = relative.rsplit('/').skip(1).filter_map(|folder| folder.split_once('='));
         let mut pairs: Vec<_> = pairs.map(|(name, it)| (decoded(name), decoded(it))).collect();
         pairs.reverse();
-        (!relative.split('/').any(is_hidden)).then_some(Self { partition: Some(pairs), ..self })
+        Self { partition: Some(pairs), ..self }
     }
 
     pub(crate) fn url(&self) -> Result<ListingTableUrl> {
@@ -146,6 +150,28 @@ pub(crate) async fn list(session: &dyn Session, location: &str) -> Result<Vec<In
     };
     inputs.sort_by(|a, b| a.name.cmp(&b.name));
     if inputs.is_empty() { Err(missing(location)) } else { Ok(inputs) }
+}
+
+/// The files that DataFusion reads for `location`, which it knows as `url`.
+pub(crate) async fn list_as_datafusion(
+    session: &dyn Session,
+    location: &str,
+    url: &ListingTableUrl,
+    extension: &str,
+) -> Result<Vec<Input>> {
+    let store = session.runtime_env().object_store(url)?;
+    let mut objects: Vec<_> =
+        url.list_all_files(session, &*store, extension).await?.try_collect().await?;
+    objects.retain(|object| object.size > 0);
+    objects.sort_by(|a, b| a.location.cmp(&b.location));
+    let input = |path: StorePath| {
+        let relative = path.as_ref().strip_prefix(url.prefix().as_ref()).unwrap_or_default();
+        let relative = relative.trim_start_matches('/').to_owned();
+        let name = if relative.is_empty() { location.to_owned() } else { relative.clone() };
+        let place = Place::Remote(Arc::clone(&store), url.get_url().clone(), path);
+        Input { name, place, partition: None }.below(&relative)
+    };
+    Ok(objects.into_iter().map(|object| input(object.location)).collect())
 }
 
 fn on_disk(location: &str) -> Result<Vec<Input>> {

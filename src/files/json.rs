@@ -12,12 +12,17 @@ use serde_json::value::RawValue;
 use crate::inputs::{Input, unreadable};
 use crate::lines::{self, Lines};
 use crate::options::Options;
-use crate::record::{Content, Fields, Flaw, Record, Visit, text_of};
+use crate::record::{Content, Fields, Flaw, Partition, Record, Visit, text_of};
 
 /// Each row has a slot for each key, so a file whose keys are data would take quadratic time.
 const MOST_KEYS: usize = 10_000;
 
-pub(crate) fn read(input: &Input, options: &Options, visit: Visit) -> Result<()> {
+pub(crate) fn read(
+    input: &Input,
+    options: &Options,
+    partition: &Partition,
+    visit: Visit,
+) -> Result<()> {
     let (mut text, mut head) = (BufReader::new(input.open(options)?), Vec::new());
     while let Some(&byte) =
         text.fill_buf().map_err(unreadable)?.first().filter(|it| it.is_ascii_whitespace())
@@ -35,7 +40,9 @@ pub(crate) fn read(input: &Input, options: &Options, visit: Visit) -> Result<()>
         (Some(first), _) => !first.is_err_and(|error| error.is_eof()),
     };
     let text = Cursor::new(head).chain(text);
-    let mut objects = Objects { options, names: Vec::new(), places: HashMap::new(), visit };
+    let names: Vec<_> = partition.iter().map(|(name, _)| name.clone()).collect();
+    let places = names.iter().cloned().zip(0..).collect();
+    let mut objects = Objects { options, partition, names, places, visit };
     if is_by_lines {
         for (line, bytes) in (1..).zip(text.split(b'\n')) {
             let bytes = bytes.map_err(unreadable)?;
@@ -67,6 +74,8 @@ pub(crate) fn read(input: &Input, options: &Options, visit: Visit) -> Result<()>
 /// Turns objects into records.
 struct Objects<'a> {
     options: &'a Options,
+    /// The values for the first of `names`, in an object that lacks them.
+    partition: &'a Partition,
     names: Vec<String>,
     places: HashMap<String, usize>,
     visit: Visit<'a>,
@@ -108,6 +117,9 @@ impl Objects<'_> {
             if fields[at].replace(value).is_some() {
                 return Err(Flaw::of_column(&key, "the object has this key twice"));
             }
+        }
+        for (field, (_, value)) in fields.iter_mut().zip(self.partition) {
+            field.get_or_insert_with(|| value.clone().map(Cow::Owned));
         }
         Ok(fields.into_iter().map(Option::flatten).collect())
     }

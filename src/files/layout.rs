@@ -48,7 +48,7 @@ impl Head<'_> {
         }
         let delimiter = delimiter.unwrap_or_else(|| self.delimiter());
         let records = self.records(delimiter);
-        let title = if header && skip.is_none() { self.title(&records)? } else { 0 };
+        let title = if header && skip.is_none() { self.title(&records, delimiter)? } else { 0 };
         Ok(self.starting(delimiter, &records[title..]))
     }
 
@@ -113,16 +113,24 @@ impl Head<'_> {
     }
 
     /// How many of `records` stand above the header.
-    fn title(&self, records: &[ByteRecord]) -> Result<usize> {
+    fn title(&self, records: &[ByteRecord], delimiter: u8) -> Result<usize> {
         let widest = records.iter().take(20).map(filled).max().unwrap_or(0);
         let at = records.iter().position(|record| filled(record) * 2 > widest).unwrap_or(0);
-        if at == 0 || (widest > 2 && records[..at].iter().all(|record| filled(record) == 1)) {
+        let is_name = |field: &[u8]| !field.trim_ascii().first().is_some_and(u8::is_ascii_digit);
+        // Under its usual delimiter the file may be a header and one column.
+        let may_be_header = |line: &ByteRecord| {
+            line.len() == 1 && delimiter != self.usual && self.options.delimiter.is_none()
+        };
+        let is_title = |line: &ByteRecord| filled(line) == 1 && !may_be_header(line);
+        if at == 0
+            || (widest > 2 && records[..at].iter().all(is_title) && records[at].iter().all(is_name))
+        {
             return Ok(at);
         }
         let above = lines::count(&self.bytes[..self.offset(&records[at])]);
         Err(Error::invalid(format!(
             "line 1 has far fewer fields than line {}, so it is not clear which is the header. Add \
-             skip => {above} for the later line, or skip => 0 and a delimiter for the first.",
+             skip => {above} for the later line, or skip => 0 and delimiter => ',' for the first.",
             above + 1
         )))
     }

@@ -6,6 +6,9 @@ use fluss_core::error::Result;
 
 pub(crate) type Fields<'a> = Vec<Option<Cow<'a, str>>>;
 
+/// The columns that a file has from its folders, with their values. `None` is NULL.
+pub(crate) type Partition = [(String, Option<String>)];
+
 pub(crate) struct Record<'a> {
     /// The file's columns. In JSON the list grows as keys appear.
     pub(crate) names: &'a [String],

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use arrow::array::{Array, ArrayRef, BooleanArray, StringArray, StringBuilder};
 use arrow::compute::filter;
 use fluss_core::error::{Error, Result, did_you_mean};
+use fluss_core::types::{quote_name, quote_text};
 
 use crate::files::Files;
 use crate::inputs::Input;
@@ -29,8 +30,8 @@ pub(crate) struct Scan<'a> {
     pub(crate) files: &'a Files,
     pub(crate) columns: &'a [Column],
     pub(crate) others: Others,
-    /// The columns to parse.
-    pub(crate) wanted: &'a [usize],
+    /// What to parse: the field of one of `columns`, as a column of some type.
+    pub(crate) wanted: &'a [(usize, Column)],
     pub(crate) batch_rows: usize,
     pub(crate) zone: Option<&'a str>,
 }
@@ -55,7 +56,8 @@ impl Scan<'_> {
         let options = &self.files.options;
         let mut rejects = options.rejects.as_deref().map(Rejects::new).transpose()?;
         let names: Vec<_> = self.columns.iter().map(|column| column.name.clone()).collect();
-        let (mut blank, mut padded, mut goes_on) = (None, None, true);
+        let (mut blank, mut padded, mut goes_on, mut has_rows) = (None, None, true, false);
+        let mut unseen: Vec<_> = (0..names.len()).collect();
         for input in inputs {
             let mut pending = Pending::default();
             pending.texts.resize_with(self.wanted.len(), StringBuilder::new);
@@ -74,30 +76,37 @@ impl Scan<'_> {
                 let Record { line, text, .. } = record;
                 if places.len() != record.names.len() {
                     places = self.places(&names, &record)?;
+                    unseen.retain(|at| !places.contains(&Some(*at)));
                 }
                 let original = || if options.rejects.is_some() { text() } else { String::new() };
                 let fields = match record.content {
                     Content::Header => return Ok(true),
                     Content::Blank => {
-                        blank.get_or_insert_with(|| format!("'{}': line {line} has no values, and such lines are left out", input.name));
-                        return Ok(true);
+                        let is_row = self.files.listing.is_some();
+                        let fate = if is_row { "become rows of NULLs. COPY … FROM leaves them out." } else { "are left out" };
+                        blank.get_or_insert_with(|| format!("'{}': line {line} has no values, and such lines {fate}", input.name));
+                        if !is_row {
+                            return Ok(true);
+                        }
+                        Ok(vec![None; names.len()])
                     }
                     Content::Fields(fields) => self.arrange(fields, &places, record.names),
                     Content::Flawed(flaw) => Err(flaw),
                 };
                 match fields {
                     Ok(fields) => {
-                        for (texts, at) in pending.texts.iter_mut().zip(self.wanted) {
-                            let (field, column) = (fields[*at].as_deref(), &self.columns[*at]);
+                        for (texts, (at, column)) in pending.texts.iter_mut().zip(self.wanted) {
+                            let field = fields[*at].as_deref();
                             if padded.is_none() && column.is_text() && field.is_some_and(|it| it.trim_matches(' ') != it) {
                                 padded = Some(format!(
-                                    "'{}': line {line}: column '{}' has spaces around its text, which are kept. trim => true removes them.",
+                                    "'{}': line {line}: column '{}' has spaces around its text, which are kept. The option trim => true of read_csv and COPY removes them.",
                                     input.name, column.name
                                 ));
                             }
                             pending.bytes += field.map_or(0, str::len);
                             texts.append_option(field);
                         }
+                        has_rows = true;
                         pending.lines.push(line);
                         pending.originals.push(original());
                     }
@@ -114,8 +123,14 @@ impl Scan<'_> {
                 break;
             }
         }
-        let may_trim = self.files.format == Format::Csv && options.trim.is_none();
-        Ok(blank.into_iter().chain(padded.filter(|_| may_trim)).collect())
+        let may_trim =
+            self.files.format == Format::Csv && (options.trim.is_none() || self.files.is_bare);
+        // Without any row there is nothing to miss.
+        let unseen = unseen
+            .iter()
+            .filter(|_| goes_on && has_rows)
+            .map(|at| format!("no object has the key '{}', so it is NULL in all rows", names[*at]));
+        Ok(blank.into_iter().chain(padded.filter(|_| may_trim)).chain(unseen).collect())
     }
 
     /// For each of the record's names, its column.
@@ -155,7 +170,8 @@ impl Scan<'_> {
             ),
             Others::NotInSample => {
                 format!(
-                    "the rows before lack this column. Declare it, as in columns => '{name} STRING'.{hint}"
+                    "the rows before lack this column. Declare it, as in {}.{hint}",
+                    as_text(name)
                 )
             }
         };
@@ -189,7 +205,7 @@ impl Scan<'_> {
     /// The good rows of `pending`. The others join its flawed ones, in the order of their lines.
     fn parse(&self, pending: &mut Pending) -> Result<(Vec<ArrayRef>, usize)> {
         let parser = Parser { options: &self.files.options, zone: self.zone };
-        let columns = || self.wanted.iter().map(|at| &self.columns[*at]);
+        let columns = || self.wanted.iter().map(|(_, column)| column);
         let texts: Vec<_> = pending.texts.iter_mut().map(StringBuilder::finish).collect();
         let (lines, mut originals) =
             (std::mem::take(&mut pending.lines), std::mem::take(&mut pending.originals));
@@ -236,12 +252,17 @@ fn bisect(
     }
     let mut reason = error.to_string();
     if column.is_guessed {
-        let name = &column.name;
         reason += &format!(
-            ". The type was guessed from the first rows: give another, as in columns => '{name} STRING'"
+            ". The type was guessed from the first rows: give another, as in {}",
+            as_text(&column.name)
         );
     }
     flaws.entry(first).or_insert(Flaw { column: Some(column.name.clone()), reason });
+}
+
+/// The option that declares a column as text.
+fn as_text(name: &str) -> String {
+    format!("columns => {}", quote_text(&format!("{} STRING", quote_name(name))))
 }
 
 fn refusal(line: u64, flaw: &Flaw) -> Error {

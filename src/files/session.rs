@@ -123,8 +123,10 @@ impl RelationPlanner for Functions {
                         "this session is read-only, and writes no file of rejects",
                     ));
                 }
-                let (state, files) =
-                    (state.get()?, Files { locations: unnamed, format, options, is_bare: false });
+                let (state, files) = (
+                    state.get()?,
+                    Files { locations: unnamed, format, options, is_bare: false, listing: None },
+                );
                 runtime::block_on(async move { open(&state, files).await })
             };
             match plan_call(relation, context, function, format.options(), call)? {
@@ -151,13 +153,10 @@ impl Paths {
             };
             let state = self.state.get()?;
             let files = Files::bare(&state, location, format);
-            if format != Format::Csv || !has_other_layout(&state, &files).await {
-                match self.usual.try_new(location).await {
-                    Ok(Some(table)) if !table.schema().fields().is_empty() => {
-                        return Ok(Some(table));
-                    }
-                    _ => {}
-                }
+            if (format != Format::Csv || !has_other_layout(&state, &files).await)
+                && let Ok(Some(table)) = self.usual.try_new(location).await
+            {
+                return Ok(Some(table));
             }
             Ok(Some(open(&state, files).await?))
         })
@@ -175,8 +174,13 @@ async fn has_other_layout(state: &SessionState, files: &Files) -> bool {
         return false;
     };
     let options = files.options.clone();
-    let layout = runtime::blocking(move || Ok(csv::start(&first, &options, &[])?.0)).await;
+    let differs = runtime::blocking(move || {
+        let (layout, head, _) = csv::start(&first, &options, &[])?;
+        let (above, rest) = head.split_at(layout.start);
+        let mut header = rest.iter().take_while(|byte| !b"\r\n".contains(byte));
+        Ok(!above.trim_ascii().is_empty()
+            || (layout.delimiter != b',' && header.any(|byte| *byte == layout.delimiter)))
+    });
     // Without a header, `a;b` may as well be the one value of a row.
-    files.options.header
-        && layout.is_ok_and(|it| (it.delimiter, it.start, it.unused) != (b',', 0, 0))
+    files.options.header && differs.await.unwrap_or(false)
 }

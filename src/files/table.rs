@@ -1,6 +1,5 @@
 //! Text files as a table.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
@@ -10,7 +9,7 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::datasource::listing::ListingTable;
 use datafusion::error::DataFusionError;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{Expr, TableType};
+use datafusion::logical_expr::{Expr, ScalarUDF, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
@@ -28,7 +27,7 @@ use crate::inputs::Input;
 use crate::options::Format;
 use crate::record::{Record, column_name, find};
 use crate::scan::{Others, Scan};
-use crate::values::Column;
+use crate::values::{Column, function};
 
 type Planned = datafusion::error::Result<Arc<dyn ExecutionPlan>>;
 
@@ -37,7 +36,9 @@ type Planned = datafusion::error::Result<Arc<dyn ExecutionPlan>>;
 pub struct FileTable {
     files: Files,
     columns: Vec<Column>,
-    /// A field for each column, which may have another name and a type that Fluss lacks.
+    /// Columns once more in other types, each with the place of its original.
+    twins: Vec<(usize, Column)>,
+    /// A field for each column and twin, which may have another name and a type that Fluss lacks.
     schema: SchemaRef,
     others: Others,
     /// Whether no row is given before all are known to be good. Fluss could not take rows back.
@@ -48,7 +49,7 @@ impl FileTable {
     fn new(files: Files, columns: Vec<Column>, others: Others) -> Self {
         let fields = columns.iter().map(|column| field(&column.name, &column.data_type));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-        Self { files, columns, schema, others, checks_first: false }
+        Self { files, columns, twins: Vec::new(), schema, others, checks_first: false }
     }
 
     /// The files with the columns that their options declare or their first rows show.
@@ -91,59 +92,61 @@ impl FileTable {
         Ok(Self { checks_first: true, ..Self::new(files, columns, others) })
     }
 
-    /// `table` as files that this crate reads, if it is such a table or one that DataFusion has made
-    /// of the text files at `location`.
-    pub fn behind(
+    /// `table` as the source of an `INSERT`, if it is such a table or one that DataFusion has made of the
+    /// text files at `location`. If the load `is_whole`, a bad row anywhere fails it before its first row.
+    pub fn for_load(
         session: &dyn Session,
-        table: &dyn TableProvider,
+        table: Arc<dyn TableProvider>,
         location: &str,
+        is_whole: bool,
     ) -> Option<Self> {
         let Some(listing) = table.downcast_ref::<ListingTable>() else {
-            return table.downcast_ref::<Self>().cloned();
+            return Some(Self { checks_first: is_whole, ..table.downcast_ref::<Self>()?.clone() });
         };
-        // An external table has a plain name, and may have declared its types and its options.
-        let format = Format::named(&listing.options().format.get_ext())
-            .filter(|format| format.is_text() && location.contains(['.', '/']))?;
-        let mut files = Files::bare(session, location, format);
-        files.options.skip = Some(0);
+        let files = Files::listed_by(session, listing, location)?;
         let column = |(at, field): (usize, &Arc<Field>)| {
-            let name = if format == Format::Csv {
+            let name = if files.format == Format::Csv {
                 column_name(at, field.name())
             } else {
                 field.name().clone()
             };
-            match field.data_type() {
-                DataType::Null => Some(Column::new(name, SqlType::STRING)),
-                _ => Some(Column::new(name, type_mapper::to_column(field).ok()?.data_type)),
-            }
+            let data_type = match field.data_type() {
+                DataType::Null => SqlType::STRING,
+                _ => type_mapper::to_column(field).ok()?.data_type,
+            };
+            Some(Column::new(name, data_type))
         };
         let schema = listing.schema();
         let columns = schema.fields().iter().enumerate().map(column).collect::<Option<_>>()?;
-        Some(Self { files, columns, schema, others: Others::Ignored, checks_first: false })
+        Some(Self { schema, checks_first: is_whole, ..Self::new(files, columns, Others::Ignored) })
     }
 
-    /// Whether its numbers are written with other separators than SQL's.
-    pub fn has_separators(&self) -> bool {
-        self.files.options.decimal_separator != '.'
-            || self.files.options.thousands_separator.is_some()
-    }
-
-    /// The same files with these types in place of the guessed ones, by the places of their columns.
-    /// With `checks_first`, a bad row anywhere fails the scan before its first row.
-    #[must_use]
-    pub fn retyped(mut self, types: &BTreeMap<usize, SqlType>, checks_first: bool) -> Self {
-        let declared: Vec<_> =
-            self.files.options.columns.iter().map(|it| it.name.as_str()).collect();
-        let mut fields = self.schema.fields().to_vec();
-        for (at, (column, old)) in self.columns.iter_mut().zip(&mut fields).enumerate() {
-            if let Some(data_type) =
-                types.get(&at).filter(|_| find(&column.name, &declared).is_none())
-            {
-                *column = Column::new(&column.name, data_type.clone());
-                *old = Arc::new(field(old.name(), data_type));
-            }
+    /// Adds a column called `name`, with the field of the column `at` for a column of another type. `None`
+    /// if the user has declared the field's type.
+    ///
+    /// A row that a load leaves out need not fit. There the twin is text, and comes with its parser.
+    pub fn add_twin(
+        &mut self,
+        session: &dyn Session,
+        at: usize,
+        name: &str,
+        data_type: &SqlType,
+    ) -> Option<Option<ScalarUDF>> {
+        let options = &self.files.options;
+        let declared: Vec<_> = options.columns.iter().map(|it| &it.name).collect();
+        let original = self.columns.get(at).filter(|it| find(&it.name, &declared).is_none())?;
+        let mut twin = Column::new(&original.name, data_type.clone());
+        let mut parser = None;
+        if !self.checks_first && options.rejects.is_none() {
+            let zone = session.config_options().execution.time_zone.clone();
+            parser = Some(function(options.clone(), zone, twin.clone()));
+            twin.data_type = SqlType::STRING;
         }
-        Self { schema: Arc::new(Schema::new(fields)), checks_first, ..self }
+        let fields =
+            self.schema.fields().iter().cloned().chain([Arc::new(field(name, &twin.data_type))]);
+        self.schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        self.twins.push((at, twin));
+        Some(parser)
     }
 
     fn plan_scan<'a>(
@@ -155,7 +158,7 @@ impl FileTable {
     ) -> BoxFuture<'a, Planned> {
         Box::pin(async move {
             let projection =
-                projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect());
+                projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
             let schema = Arc::new(self.schema.project(&projection)?);
             let inputs = self.files.list(session).await?;
             let rows = Rows {
@@ -219,11 +222,15 @@ struct Rows {
 
 impl Rows {
     fn send(&self, context: &TaskContext, sender: &mpsc::Sender<RecordBatch>) -> Result<()> {
-        let FileTable { files, columns, others, checks_first, .. } = &self.table;
+        let FileTable { files, columns, twins, others, checks_first, .. } = &self.table;
         // Which rows are rejected must not depend on the columns that a query reads.
         let rejects = files.options.rejects.is_some();
-        let wanted: Vec<_> =
-            (0..columns.len()).filter(|at| rejects || self.projection.contains(at)).collect();
+        let all: Vec<_> =
+            columns.iter().cloned().enumerate().chain(twins.iter().cloned()).collect();
+        let is_checked = |at: &usize| rejects && !twins.iter().any(|(original, _)| original == at);
+        let parsed: Vec<_> =
+            (0..all.len()).filter(|at| is_checked(at) || self.projection.contains(at)).collect();
+        let wanted: Vec<_> = parsed.iter().map(|at| all[*at].clone()).collect();
         let (config, mut left) = (context.session_config(), self.limit.unwrap_or(usize::MAX));
         let zone = config.options().execution.time_zone.as_deref();
         let batch_rows = config.batch_size().min(left);
@@ -233,7 +240,7 @@ impl Rows {
         }
         let remarks = scan.run(&self.inputs, &mut |arrays, rows| {
             let array = |(column, field): (&usize, &Arc<Field>)| -> Result<ArrayRef> {
-                let array = &arrays[wanted.partition_point(|at| at < column)];
+                let array = &arrays[parsed.partition_point(|at| at < column)];
                 match field.data_type() {
                     DataType::Null => Ok(new_null_array(&DataType::Null, rows)),
                     data_type => Ok(cast(array, data_type)?),
@@ -253,7 +260,8 @@ impl Rows {
                 && left > 0
                 && !sender.is_closed())
         })?;
-        remarks.iter().filter(|_| *checks_first).for_each(|remark| log::warn!("{remark}"));
+        let is_load = *checks_first || !twins.is_empty();
+        remarks.iter().filter(|_| is_load).for_each(|remark| log::warn!("{remark}"));
         Ok(())
     }
 }

@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use arrow::compute::kernels::cast_utils::string_to_time_nanoseconds;
-use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta};
+use arrow::compute::kernels::cast_utils::{string_to_datetime, string_to_time_nanoseconds};
+use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Utc};
 
 use crate::options::Options;
 
@@ -17,7 +17,7 @@ pub(crate) fn in_iso<'a>(text: &'a str, options: &Options) -> Result<Cow<'a, str
         return Ok(iso.into());
     }
     let is_iso = matches!(text.as_bytes(), [_, _, _, _, b'-', _, _, b'-', _, _, rest @ ..] if rest.is_empty() || rest.get(6) == Some(&b':'));
-    if is_iso {
+    if is_iso || (text.len() > 10 && string_to_datetime(&Utc, text).is_ok()) {
         return Ok(text.into());
     }
     if given.count() > 0 {

@@ -3,9 +3,11 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BinaryBuilder, StringArray, StringBuilder};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryBuilder, StringArray, StringBuilder};
+use arrow::compute::concat;
 use arrow::datatypes::{DataType, Field, FieldRef};
 use arrow::json::ReaderBuilder;
+use datafusion::logical_expr::{ColumnarValue, ScalarUDF, Volatility, create_udf};
 use fluss_client::format::{conform_in, type_mapper};
 use fluss_core::decimal::parse_decimal;
 use fluss_core::error::{Error, Result};
@@ -57,6 +59,12 @@ impl Parser<'_> {
         let given = texts.iter().map(|text| text.map(str::trim).filter(|text| !text.is_empty()));
         let values: ArrayRef = match data_type.kind {
             _ if column.is_text() => Arc::new(texts.clone()),
+            _ if column.is_guessed
+                && has_doubles(data_type)
+                && let Some(text) = texts.iter().flatten().find(|it| is_rounded(it)) =>
+            {
+                return Err(refuse(text, "a DOUBLE would round a number in it"));
+            }
             _ if data_type.is_nested() => nested(data_type, given)
                 .map_err(|why| refuse(texts.iter().flatten().next().unwrap_or_default(), &why))?,
             TypeKind::Bytes | TypeKind::Binary(_) => {
@@ -134,7 +142,13 @@ impl Parser<'_> {
             let separates = |c: char| Some(if c.is_whitespace() { ' ' } else { c }) == thousands;
             let groups: Vec<_> = whole.split(separates).collect();
             let whole = groups.concat();
-            if groups.iter().skip(1).any(|group| group.len() != 3) || whole.contains('.') {
+            let first = groups[0].trim_start_matches(['+', '-']);
+            let starts_oddly =
+                groups.len() > 1 && (!(1..=3).contains(&first.len()) || first.starts_with('0'));
+            if starts_oddly
+                || groups.iter().skip(1).any(|group| group.len() != 3)
+                || whole.contains('.')
+            {
                 return Err(SEPARATORS);
             }
             number =
@@ -151,9 +165,28 @@ impl Parser<'_> {
             {
                 Err(SEPARATORS)
             }
-            Err(_) => Err("it is not a number. If such text means NULL, name it with null => '…'"),
+            Err(_) => Err(
+                "it is not a number. If such text means NULL in a CSV file, name it with null => '…'",
+            ),
         }
     }
+}
+
+/// The function that parses text for `column`.
+pub(crate) fn function(options: Options, zone: Option<String>, column: Column) -> ScalarUDF {
+    let (name, returns) =
+        (format!("parse_as({})", column.data_type), type_mapper::to_arrow(&column.data_type));
+    let parse = Arc::new(move |arguments: &[ColumnarValue]| {
+        let texts = concat(
+            &ColumnarValue::values_to_arrays(arguments)?
+                .iter()
+                .map(AsRef::as_ref)
+                .collect::<Vec<_>>(),
+        )?;
+        let parser = Parser { options: &options, zone: zone.as_deref() };
+        Ok(ColumnarValue::Array(parser.parse(&column, texts.as_string())?))
+    });
+    create_udf(&name, vec![DataType::Utf8], returns, Volatility::Stable, parse)
 }
 
 fn is_integer(kind: &TypeKind) -> bool {
@@ -175,6 +208,18 @@ fn keeps(kind: &TypeKind, number: &str) -> bool {
             kind if is_integer(kind) => !number.contains(['.', 'e', 'E']),
             _ => true,
         }
+}
+
+fn has_doubles(nested: &SqlType) -> bool {
+    nested.children().into_iter().any(|it| it.kind == TypeKind::Double || has_doubles(it))
+}
+
+/// Whether some JSON has digits that a DOUBLE would not keep, be it in a number or in a string.
+fn is_rounded(json: &str) -> bool {
+    let mut numbers = json.split(|c: char| !c.is_ascii_digit() && !".-e".contains(c));
+    numbers.any(|it| {
+        it.len() > DOUBLE_DIGITS && it.parse::<f64>().is_ok() && !keeps(&TypeKind::Double, it)
+    })
 }
 
 /// Arrays, maps and rows from their JSON, with every scalar in them still as text.

@@ -3,7 +3,6 @@
 use fluss_client::{ClientOptions, FlussConnection};
 use fluss_core::error::{Error, ErrorKind};
 use subtle::ConstantTimeEq;
-use tokio::sync::OnceCell;
 use tonic::Status;
 
 use crate::status::Answer;
@@ -21,13 +20,11 @@ impl PartialEq for Login {
 
 pub(crate) struct Logins {
     options: ClientOptions,
-    /// Set once the cluster has been seen to refuse a client without a password.
-    is_guarded: OnceCell<()>,
 }
 
 impl Logins {
     pub(crate) fn new(options: ClientOptions) -> Self {
-        Self { options, is_guarded: OnceCell::new() }
+        Self { options: options.checking_rights() }
     }
 
     /// A new connection, with a cache of its own, on which Fluss has accepted `login`.
@@ -36,7 +33,7 @@ impl Logins {
         // In SASL's message a NUL ends a field.
         let text = str::from_utf8(&login.0).ok().filter(|text| !text.contains('\0'));
         let (user, password) = text.and_then(|text| text.split_once(':')).ok_or_else(wrong)?;
-        self.is_guarded.get_or_try_init(|| self.check_guard()).await?;
+        self.check_guard().await?;
         let options = self.options.clone().with(PROTOCOL, "SASL");
         let options = options.and_then(|it| it.with("client.security.sasl.username", user));
         let options = options.and_then(|it| it.with("client.security.sasl.password", password));

@@ -45,6 +45,7 @@ pub struct ClientOptions {
     pub(crate) lookup_join_rows: usize,
     pub(crate) discovery_interval: Duration,
     pub(crate) skip_expired: bool,
+    pub(crate) checks_rights: bool,
     sasl: bool,
     username: Option<String>,
     password: Option<Secret<String>>,
@@ -173,6 +174,7 @@ impl Default for ClientOptions {
             lookup_join_rows: 10_000,
             discovery_interval: Duration::from_secs(5),
             skip_expired: false,
+            checks_rights: false,
             sasl: false,
             username: None,
             password: None,
@@ -246,6 +248,13 @@ impl ClientOptions {
     pub fn anonymous(&self) -> Self {
         let (file_system, lake) = Default::default();
         Self { sasl: false, username: None, password: None, file_system, lake, ..self.clone() }
+    }
+
+    /// These options for a user who may have fewer rights than this process has to the cluster's files.
+    /// Each scan then asks whether the user may read, even if snapshots or a lake have all its rows.
+    #[doc(hidden)]
+    pub fn checking_rights(self) -> Self {
+        Self { checks_rights: true, ..self }
     }
 
     /// The user as whom the cluster is reached, which is empty without authentication.

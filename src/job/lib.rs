@@ -238,7 +238,7 @@ impl Job {
             self.datasources.as_deref().map(|path| read(path, "the file of datasources"));
         file.resolve(datasources.transpose()?.as_deref(), &self.variables)?;
         let spec = |file: &JobFile| JobSpec::new(file, &self.options.client, Meaning::new(dialect));
-        // Release 0.1.0 took the default of `${table_name:default}` even where it had a table.
+        // The release `f21cff8` took the default of `${table_name:default}` even where it had a table.
         let sinks = file.sinks.clone();
         file.sinks.iter_mut().for_each(|sink| placeholders::fill(sink, None));
         if sinks.iter().zip(&file.sinks).any(|(given, filled)| given.options != filled.options)

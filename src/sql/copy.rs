@@ -11,10 +11,11 @@ use datafusion::logical_expr::dml::CopyTo;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, cast};
 use datafusion::object_store::path::Path as StorePath;
 use datafusion::object_store::{ObjectStore, ObjectStoreExt};
-use fluss_core::error::{Error, Result};
+use fluss_core::error::{Error, ErrorKind, Result};
 use fluss_core::options::parse_bool;
 use futures::{StreamExt, TryStreamExt, future};
 use tempfile::TempPath;
+use url::Url;
 
 /// Parquet has no unit of seconds, so `TIME(0)` and `TIMESTAMP(0)` would be stored as bare
 /// integers. Milliseconds hold the same values, and every reader knows them.
@@ -51,8 +52,24 @@ impl Ending {
     pub(crate) async fn of(state: &SessionState, copy: &mut CopyTo) -> Result<Self> {
         let overwrites = copy.options.remove("format.overwrite").map(|it| parse_bool(&it));
         let overwrites = overwrites.transpose().map_err(|error| error.context("overwrite"))?;
-        if let Some((draft, file)) = draft_for(copy) {
-            copy.output_url = draft.display().to_string();
+        let suffix = copy.output_url.rsplit('.').next().unwrap_or_default();
+        if ["csv", "json"].contains(&&*copy.file_type.get_ext())
+            && ["gz", "bz2", "xz", "zst"].contains(&suffix)
+        {
+            copy.options
+                .entry("format.compression".to_owned())
+                .or_insert_with(|| suffix.to_owned());
+        }
+        if overwrites == Some(false) && Path::new(&copy.output_url).is_file() {
+            let message =
+                format!("'{}' exists, and the option 'overwrite' is false", copy.output_url);
+            return Err(Error::new(ErrorKind::AlreadyExists, message));
+        }
+        // As a path, the draft would be taken for a pattern if a folder's name had a `[`.
+        if let Some((draft, file)) = draft_for(copy)
+            && let Ok(url) = Url::from_file_path(&draft)
+        {
+            copy.output_url = url.into();
             return Ok(Self::Rename(draft, file));
         }
         let Ok(url) = ListingTableUrl::parse(&copy.output_url) else { return Ok(Self::Nothing) };
@@ -61,15 +78,20 @@ impl Ending {
         // A copy into a folder gives its files new names, so those of an earlier run stay beside them.
         let files = store.list(Some(url.prefix())).map_ok(|file| file.location);
         let mut earlier =
-            files.try_filter(|file| future::ready(is_from_copy(url.prefix(), file, &extension)));
+            files.try_filter(|file| future::ready(is_data(url.prefix(), file, &extension)));
         if overwrites == Some(true) {
-            let earlier = earlier.try_collect().await.map_err(Error::storage)?;
+            let earlier: Vec<_> = earlier.try_collect().await.map_err(Error::storage)?;
+            if let Some(other) = earlier.iter().find(|file| !is_from_copy(file)) {
+                return Err(Error::invalid(format!(
+                    "overwrite replaces only the files of an earlier COPY, and '{other}' is not named like one. Move it, or use another folder."
+                )));
+            }
             return Ok(Self::Delete(store, earlier));
         }
         if overwrites.is_none() && matches!(earlier.next().await, Some(Ok(_))) {
             log::warn!(
-                "'{}' already holds files of an earlier COPY, and a reader of the folder gets the rows of \
-                 both. OPTIONS ('overwrite' 'true') replaces them.",
+                "'{}' already holds files, and a reader of the folder gets the rows of \
+                 both. OPTIONS ('overwrite' 'true') replaces those of an earlier COPY.",
                 copy.output_url
             );
         }
@@ -111,18 +133,22 @@ fn draft_for(copy: &CopyTo) -> Option<(TempPath, PathBuf)> {
     Some((draft.into_temp_path(), file))
 }
 
-/// Whether `file` is named as DataFusion names those that it writes into `folder`.
-fn is_from_copy(folder: &StorePath, file: &StorePath, extension: &str) -> bool {
+/// Whether a reader of `folder` takes `file` for a part of the table.
+fn is_data(folder: &StorePath, file: &StorePath, extension: &str) -> bool {
     let parts: Vec<_> = file.prefix_match(folder).into_iter().flatten().collect();
     let Some((name, partitions)) = parts.split_last() else { return false };
-    let mut pieces = name.as_ref().split('.');
-    let stem = pieces.next().unwrap_or_default();
+    name.as_ref().split('.').skip(1).any(|it| it == extension)
+        && partitions.iter().all(|folder| folder.as_ref().contains('='))
+}
+
+/// DataFusion names its files by 16 random letters and digits, and a number.
+fn is_from_copy(file: &StorePath) -> bool {
+    let stem = file.filename().and_then(|name| name.split('.').next()).unwrap_or_default();
     let (id, number) = stem.split_once('_').unwrap_or((stem, "0"));
     id.len() == 16
         && id.bytes().all(|byte| byte.is_ascii_alphanumeric())
+        && id.bytes().skip(1).any(|byte| byte.is_ascii_uppercase())
         && number.parse::<usize>().is_ok()
-        && pieces.next() == Some(extension)
-        && partitions.iter().all(|folder| folder.as_ref().contains('='))
 }
 
 fn in_milliseconds(data_type: &DataType) -> DataType {

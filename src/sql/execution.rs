@@ -34,7 +34,13 @@ impl Engine {
         let mut copy = copy.clone();
         let ending = Box::pin(Ending::of(state, &mut copy)).await?;
         let output = Box::pin(self.start(state, settings, &LogicalPlan::Copy(copy))).await?;
-        Ok(output.after(Box::pin(ending.run())))
+        let listings = state.runtime_env().cache_manager.get_list_files_cache();
+        Ok(output.after(Box::pin(async move {
+            let outcome = ending.run().await;
+            // The session would go on reading the files that a folder had before.
+            listings.inspect(|cache| cache.clear());
+            outcome
+        })))
     }
 
     async fn start(

@@ -1,18 +1,19 @@
 //! Loading a text file whose types were guessed: each field is parsed as the type of its column.
 //!
-//! Through a guessed type, `01067` would reach a STRING as `1067`, and a long DECIMAL as a float.
+//! Through a guessed type, `01067` would reach a STRING as `1067`, and a long DECIMAL as a float. So the
+//! scan gives each such field a second time, in the type that it is needed in, and the plan carries
+//! that twin up to the write. Expressions keep the guessed column.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field};
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{Column, Result};
 use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{
-    Distinct, DmlStatement, Expr, LogicalPlan, LogicalPlanBuilder, WriteOp, cast,
+    Distinct, DmlStatement, Expr, ExprSchemable, JoinType, LogicalPlan, LogicalPlanBuilder,
+    Projection, ScalarUDF, TableScan, Union, WriteOp,
 };
 use fluss_client::format::type_mapper;
 use fluss_core::types::{SqlType, TypeKind};
@@ -21,8 +22,17 @@ use fluss_provider::FlussTable;
 
 use crate::inspect::contains;
 
-/// The type that each of some columns is needed in, by its place.
-type Types = BTreeMap<usize, SqlType>;
+/// A column of a plan, and the type that the write needs its field in.
+#[derive(Clone)]
+struct Need {
+    at: usize,
+    data_type: SqlType,
+    /// The name of its twin, which no other column has.
+    twin: String,
+}
+
+/// A plan with more columns: the twins for these needs, each with the function that parses it if it is text.
+type Twinned = (LogicalPlan, Vec<(String, Option<ScalarUDF>)>);
 
 /// `insert`, with each field that goes to a Fluss table unchanged parsed for its column.
 pub(crate) fn unguessed(state: &SessionState, mut insert: DmlStatement) -> Result<DmlStatement> {
@@ -39,10 +49,13 @@ pub(crate) fn unguessed(state: &SessionState, mut insert: DmlStatement) -> Resul
         return Ok(insert);
     }
     let (from, target) = (values.input.schema(), insert.target.schema());
-    let (mut wanted, mut kept) = (Types::new(), BTreeSet::new());
-    for (at, (expr, to)) in values.expr.iter().zip(target.fields()).enumerate() {
-        let Some(source) = source(expr, from, true) else { continue };
-        let name = from.field(source).name();
+    let twin = |column: usize| format!("__load_{column}");
+    let mut needs = Vec::new();
+    for (column, (expr, to)) in values.expr.iter().zip(target.fields()).enumerate() {
+        let Some(at) = passed_on(expr, true).and_then(|it| from.maybe_index_of_column(it)) else {
+            continue;
+        };
+        let name = from.field(at).name();
         let is_named = |column: &Field| column.name().eq_ignore_ascii_case(name.trim());
         if !is_named(to) && target.fields().iter().any(|column| is_named(column)) {
             log::warn!(
@@ -51,19 +64,19 @@ pub(crate) fn unguessed(state: &SessionState, mut insert: DmlStatement) -> Resul
                 to.name()
             );
         }
-        if let Some(needed) =
-            needed(from.field(source).data_type(), type_mapper::to_column(to)?.data_type)
-        {
-            // Text serves a field that goes into several columns.
-            wanted.entry(source).and_modify(|it| *it = SqlType::STRING).or_insert(needed);
-            kept.insert(at);
+        let needed = needed(from.field(at).data_type(), type_mapper::to_column(to)?.data_type);
+        needs.extend(needed.map(|data_type| Need { at, data_type, twin: twin(column) }));
+    }
+    let (input, twins) = Twinner { state, is_whole: true }.twinned(&values.input, &needs)?;
+    let mut exprs = values.expr.clone();
+    for (column, (expr, to)) in exprs.iter_mut().zip(values.schema.fields()).enumerate() {
+        if let Some((name, parser)) = twins.iter().find(|(name, _)| *name == twin(column)) {
+            *expr = value(&input, name, parser)?
+                .cast_to(to.data_type(), input.schema())?
+                .alias(to.name());
         }
     }
-    if let Some(plan) =
-        (Retyper { state, is_whole: true }).rebuilt(&insert.input, &wanted, &kept)?
-    {
-        insert.input = Arc::new(plan);
-    }
+    insert.input = Arc::new(LogicalPlan::Projection(Projection::try_new(exprs, Arc::new(input))?));
     Ok(insert)
 }
 
@@ -73,133 +86,146 @@ fn needed(guessed: &DataType, column: SqlType) -> Option<SqlType> {
         // `true` goes into an INT, and `2` into a BOOLEAN, only as what they seem to be.
         TypeKind::Boolean if guessed.is_numeric() => None,
         _ if *guessed == DataType::Boolean && type_mapper::to_arrow(&column).is_numeric() => None,
-        // An INSERT matches the fields of a row by position too, and a parser does not.
-        TypeKind::Row(_) if guessed.is_nested() => None,
         // An INSERT stores the bytes of a text.
         TypeKind::Bytes | TypeKind::Binary(_) => Some(SqlType::STRING),
-        _ => Some(column),
+        _ => Some(column).filter(|column| !renames_fields(guessed, column)),
     }
 }
 
-/// The column of `input` that `expr` passes on, if it does nothing else.
-fn source(expr: &Expr, input: &DFSchema, may_cast: bool) -> Option<usize> {
-    match expr {
-        Expr::Alias(alias) => source(&alias.expr, input, may_cast),
-        Expr::Cast(cast) if may_cast => source(&cast.expr, input, false),
-        _ => input.maybe_index_of_column(expr.try_as_col()?),
+/// Whether a row has fields that its column lacks. An `INSERT` then matches them by position.
+fn renames_fields(guessed: &DataType, column: &SqlType) -> bool {
+    match (guessed, &column.kind) {
+        (DataType::List(item), TypeKind::Array(element)) => {
+            renames_fields(item.data_type(), element)
+        }
+        (DataType::Struct(fields), TypeKind::Row(known)) => fields.iter().any(|field| {
+            let same = known.iter().find(|it| it.name == *field.name());
+            same.is_none_or(|it| renames_fields(field.data_type(), &it.data_type))
+        }),
+        _ => false,
     }
+}
+
+/// The column that `expr` passes on, if it does nothing else.
+fn passed_on(expr: &Expr, may_cast: bool) -> Option<&Column> {
+    match expr {
+        Expr::Alias(alias) => passed_on(&alias.expr, may_cast),
+        Expr::Cast(cast) if may_cast => passed_on(&cast.expr, false),
+        _ => expr.try_as_col(),
+    }
+}
+
+/// The twin called `name` in `plan`, in the type that it is needed in.
+fn value(plan: &LogicalPlan, name: &str, parser: &Option<ScalarUDF>) -> Result<Expr> {
+    let twin = Expr::Column(plan.schema().qualified_field_with_unqualified_name(name)?.into());
+    Ok(match parser {
+        Some(parser) => parser.call(vec![twin]),
+        None => twin,
+    })
 }
 
 #[derive(Clone, Copy)]
-struct Retyper<'a> {
+struct Twinner<'a> {
     state: &'a SessionState,
     /// Whether every row of the plan at hand is written.
     is_whole: bool,
 }
 
-impl Retyper<'_> {
-    /// `plan`, with those of the `wanted` columns retyped that come straight from a text file.
-    fn retyped(self, plan: &LogicalPlan, wanted: &Types) -> Result<Option<LogicalPlan>> {
+impl Twinner<'_> {
+    /// `plan` with a twin for each of `needs` whose column comes straight from a text file.
+    fn twinned(self, plan: &LogicalPlan, needs: &[Need]) -> Result<Twinned> {
+        let partial = Self { is_whole: false, ..self };
+        let over = |(input, twins): Twinned| {
+            Ok((plan.with_new_exprs(plan.expressions(), vec![input])?, twins))
+        };
         match plan {
+            _ if needs.is_empty() => Ok((plan.clone(), Vec::new())),
             LogicalPlan::TableScan(scan) if scan.projection.is_none() => {
-                let table = source_as_provider(&scan.source).ok();
-                let files = table
-                    .and_then(|it| FileTable::behind(self.state, &*it, scan.table_name.table()));
-                let Some(files) = files else { return Ok(None) };
-                let mut wanted = wanted.clone();
-                if !self.is_whole {
-                    // A row that is left out need not fit the table. So the write parses what
-                    // remains, from text unless the guess has already applied the file's options.
-                    let schema = scan.source.schema();
-                    wanted.retain(|at, to| {
-                        match (schema.field(*at).data_type(), type_mapper::to_arrow(to)) {
-                            (from, _) if from.is_nested() => false,
-                            (_, DataType::Utf8) => true,
-                            (from, to) => {
-                                !(from.is_temporal()
-                                    || to.is_integer()
-                                    || to.is_floating()
-                                    || files.has_separators())
-                            }
-                        }
-                    });
-                    wanted.values_mut().for_each(|to| *to = SqlType::STRING);
-                }
-                let source = provider_as_source(Arc::new(files.retyped(&wanted, self.is_whole)));
-                LogicalPlanBuilder::scan(scan.table_name.clone(), source, None)?.build().map(Some)
+                Ok(self.rescanned(scan, needs)?.unwrap_or_else(|| (plan.clone(), Vec::new())))
             }
-            LogicalPlan::Projection(projection) => {
-                let (mut below, mut kept) = (Types::new(), BTreeSet::new());
-                for (at, to) in wanted {
-                    if let Some(source) =
-                        source(&projection.expr[*at], projection.input.schema(), false)
-                    {
-                        below
-                            .entry(source)
-                            .and_modify(|it| *it = SqlType::STRING)
-                            .or_insert(to.clone());
-                        kept.insert(*at);
-                    }
-                }
-                self.rebuilt(plan, &below, &kept)
+            LogicalPlan::Projection(Projection { expr, input, .. }) => {
+                let below = |need: &Need| {
+                    let at =
+                        input.schema().maybe_index_of_column(passed_on(&expr[need.at], false)?)?;
+                    Some(Need { at, ..need.clone() })
+                };
+                let (input, twins) =
+                    self.twinned(input, &needs.iter().filter_map(below).collect::<Vec<_>>())?;
+                let more = twins.iter().map(|(name, _)| value(&input, name, &None));
+                let exprs = expr.iter().cloned().map(Ok).chain(more).collect::<Result<_>>()?;
+                Ok((LogicalPlan::Projection(Projection::try_new(exprs, Arc::new(input))?), twins))
             }
-            LogicalPlan::Sort(_)
-            | LogicalPlan::SubqueryAlias(_)
-            | LogicalPlan::Distinct(Distinct::All(_)) => {
-                self.rebuilt(plan, wanted, &BTreeSet::new())
+            LogicalPlan::SubqueryAlias(alias) => over(self.twinned(&alias.input, needs)?),
+            LogicalPlan::Sort(sort) => over(self.twinned(&sort.input, needs)?),
+            LogicalPlan::Distinct(Distinct::All(input)) => over(self.twinned(input, needs)?),
+            LogicalPlan::Filter(filter) => over(partial.twinned(&filter.input, needs)?),
+            LogicalPlan::Limit(limit) => over(partial.twinned(&limit.input, needs)?),
+            LogicalPlan::Join(join)
+                if matches!(
+                    join.join_type,
+                    JoinType::Inner | JoinType::Left | JoinType::Right | JoinType::Full
+                ) =>
+            {
+                let width = join.left.schema().fields().len();
+                let (left, mut right): (Vec<_>, Vec<_>) =
+                    needs.iter().cloned().partition(|it| it.at < width);
+                right.iter_mut().for_each(|need| need.at -= width);
+                let (left, right) =
+                    (partial.twinned(&join.left, &left)?, partial.twinned(&join.right, &right)?);
+                Ok((
+                    plan.with_new_exprs(plan.expressions(), vec![left.0, right.0])?,
+                    [left.1, right.1].concat(),
+                ))
             }
-            LogicalPlan::Filter(_) | LogicalPlan::Limit(_) => {
-                Self { is_whole: false, ..self }.rebuilt(plan, wanted, &BTreeSet::new())
-            }
-            _ => Ok(None),
+            LogicalPlan::Union(union) if self.is_whole => self.united(union, needs),
+            _ => Ok((plan.clone(), Vec::new())),
         }
     }
 
-    /// `plan` over its input with the `wanted` columns retyped. Its expressions still see the guessed
-    /// types, other than those at `kept`.
-    fn rebuilt(
-        self,
-        plan: &LogicalPlan,
-        wanted: &Types,
-        kept: &BTreeSet<usize>,
-    ) -> Result<Option<LogicalPlan>> {
-        let [old] = plan.inputs()[..] else { return Ok(None) };
-        // A subquery's references to these columns have their types in them.
-        let mut is_correlated = false;
-        plan.apply_subqueries(|subquery| {
-            is_correlated |= contains(subquery, LogicalPlan::contains_outer_reference);
-            Ok(TreeNodeRecursion::Continue)
-        })?;
-        let Some(input) = self.retyped(old, wanted)?.filter(|_| !is_correlated) else {
-            return Ok(None);
-        };
-        let guessed = |expr: Expr| {
-            let at =
-                expr.try_as_col().and_then(|column| old.schema().maybe_index_of_column(column));
-            Ok(
-                match at.map(|at| {
-                    (old.schema().field(at).data_type(), input.schema().field(at).data_type())
-                }) {
-                    Some((old, new)) if old != new && !old.is_null() => {
-                        Transformed::yes(cast(expr, old.clone()))
-                    }
-                    _ => Transformed::no(expr),
-                },
-            )
-        };
-        let is_projection = matches!(plan, LogicalPlan::Projection(_));
-        let expr = |(at, expr): (usize, Expr)| {
-            if kept.contains(&at) {
-                return Ok(expr);
+    /// A union has the twins that all its inputs have.
+    fn united(self, union: &Union, needs: &[Need]) -> Result<Twinned> {
+        let inputs = union
+            .inputs
+            .iter()
+            .map(|input| self.twinned(input, needs))
+            .collect::<Result<Vec<_>>>()?;
+        let is_shared =
+            |name: &&String| inputs.iter().all(|(_, twins)| twins.iter().any(|it| it.0 == **name));
+        let shared: Vec<_> = needs.iter().map(|need| &need.twin).filter(is_shared).collect();
+        if shared.is_empty() {
+            return Ok((LogicalPlan::Union(union.clone()), Vec::new()));
+        }
+        let mut all = Vec::new();
+        for ((input, twins), old) in inputs.iter().zip(&union.inputs) {
+            let mut exprs: Vec<_> = old.schema().columns().into_iter().map(Expr::Column).collect();
+            for (name, parser) in
+                shared.iter().filter_map(|name| twins.iter().find(|it| it.0 == **name))
+            {
+                exprs.push(value(input, name, parser)?.alias(name));
             }
-            let expr = expr.transform_up(guessed).data()?;
-            let (table, field) = match is_projection {
-                true => plan.schema().qualified_field(at),
-                false => return Ok(expr),
-            };
-            Ok(expr.unalias().alias_qualified(table.cloned(), field.name()))
+            all.push(Arc::new(LogicalPlan::Projection(Projection::try_new(
+                exprs,
+                Arc::new(input.clone()),
+            )?)));
+        }
+        let twins = shared.into_iter().map(|name| (name.clone(), None)).collect();
+        Ok((LogicalPlan::Union(Union::try_new_with_loose_types(all)?), twins))
+    }
+
+    fn rescanned(self, scan: &TableScan, needs: &[Need]) -> Result<Option<Twinned>> {
+        let table = source_as_provider(&scan.source).ok();
+        let files = table.and_then(|it| {
+            FileTable::for_load(self.state, it, scan.table_name.table(), self.is_whole)
+        });
+        let Some(mut files) = files else { return Ok(None) };
+        let twin = |need: &Need| {
+            Some((
+                need.twin.clone(),
+                files.add_twin(self.state, need.at, &need.twin, &need.data_type)?,
+            ))
         };
-        let exprs = plan.expressions().into_iter().enumerate().map(expr).collect::<Result<_>>()?;
-        plan.with_new_exprs(exprs, vec![input]).map(Some)
+        let twins = needs.iter().filter_map(twin).collect();
+        let source = provider_as_source(Arc::new(files));
+        Ok(Some((LogicalPlanBuilder::scan(scan.table_name.clone(), source, None)?.build()?, twins)))
     }
 }

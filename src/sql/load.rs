@@ -20,6 +20,7 @@ use fluss_client::format::{self, TableName, type_mapper};
 use fluss_core::error::{Error, ErrorKind, Result};
 use fluss_files::Files;
 use fluss_live::Settings;
+use fluss_provider::FlussTable;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
@@ -121,8 +122,15 @@ impl Engine {
         let listed =
             columns.iter().map(|it| position(it, all.fields().iter().map(|field| field.name())));
         let listed = listed.collect::<Result<Vec<_>>>().map_err(of_table)?;
-        let wanted = if is_listed { all.project(&listed)? } else { all.as_ref().clone() };
         let files = Files::new(state, locations, options).await?;
+        let stored =
+            target.downcast_ref::<FlussTable>().map(|it| &it.source().first_table().definition);
+        // The server fills such a column, and refuses a NULL for it too.
+        let is_counted =
+            |at: &usize| stored.is_some_and(|it| it.auto_increment.contains(all.field(*at).name()));
+        let unlisted =
+            (0..all.fields().len()).filter(|at| files.name_their_columns() || !is_counted(at));
+        let wanted = all.project(&if is_listed { listed } else { unlisted.collect() })?;
         let rows = fluss_files::open_for(state, files, &wanted, is_listed).await?;
         let found = rows.schema();
         let in_files =
@@ -133,7 +141,8 @@ impl Engine {
         let input =
             LogicalPlanBuilder::scan("files", provider_as_source(rows), projection)?.build()?;
         let targets = by_name(input.schema().inner(), &all).map_err(of_table)?;
-        let lacking = (0..all.fields().len()).filter(|at| !is_listed && !targets.contains(at));
+        let lacking = (0..all.fields().len())
+            .filter(|at| !is_listed && !targets.contains(at) && !is_counted(at));
         let lacking: Vec<_> = lacking.map(|at| format!("'{}'", all.field(at).name())).collect();
         if !lacking.is_empty() {
             log::warn!(

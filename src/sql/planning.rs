@@ -143,7 +143,12 @@ impl Engine {
             LogicalPlan::Statement(logical_expr::Statement::Execute(call)) => {
                 let prepared = self.prepared.lock().get(&call.name).cloned();
                 let prepared = prepared.ok_or_else(|| parameters::not_prepared(&call.name))?;
-                parameters::call(state, &prepared, call.parameters)?
+                match parameters::call(state, &prepared, call.parameters)? {
+                    LogicalPlan::Dml(write) => {
+                        LogicalPlan::Dml(file_load::unguessed(state, write)?)
+                    }
+                    other => other,
+                }
             }
             plan => plan,
         };

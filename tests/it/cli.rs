@@ -165,7 +165,12 @@ async fn describe_keeps_its_columns_for_programs_and_adds_fluss_types_and_keys()
     ];
     db.check("DESCRIBE EXTENDED t", &columns).await;
     let mut shell = fluss_sql();
-    shell.args(["--bootstrap-servers", &db.bootstrap(), "-c", &format!("DESCRIBE {}", db.table("t"))]);
+    shell.args([
+        "--bootstrap-servers",
+        &db.bootstrap(),
+        "-c",
+        &format!("DESCRIBE {}", db.table("t")),
+    ]);
     let output = shell.output().unwrap();
     assert!(stdout(&output).contains("| column_name | data_type            | is_nullable |\n"));
     assert!(text(&output.stderr).contains("primary, partition"));

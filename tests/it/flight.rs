@@ -126,8 +126,12 @@ async fn follow(db: &Db, client: &mut Client) -> (FlightInfo, FlightRecordBatchS
 }
 
 async fn until_served(client: &mut Client) {
+    until_answered(client, "SELECT 1").await;
+}
+
+async fn until_answered(client: &mut Client, sql: &str) {
     within("the server to answer", async {
-        while query(client, "SELECT 1").await.is_err() {
+        while query(client, sql).await.is_err() {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     })
@@ -425,8 +429,15 @@ async fn logins_go_on_to_fluss_whose_rights_also_guard_cached_rows() {
         cy.handshake(user, password).await.unwrap_err();
     }
     cy.handshake("cy", password).await.unwrap();
+    until_answered(&mut cy, &format!("SELECT n FROM {name}.open")).await;
     assert_eq!(query(&mut cy, &format!("SELECT n FROM {name}.open")).await.unwrap(), ["1"]);
     refuses(&mut cy, &closed, "cy").await;
+    // Offsets alone would answer this, as files would answer for a table with a snapshot or a lake.
+    admin
+        .run(&format!("CALL sys.add_acl('cluster.{name}.closed', 'ALLOW', 'User:cy', 'DESCRIBE')"))
+        .await;
+    until_answered(&mut cy, &format!("DESCRIBE {name}.closed")).await;
+    refuses(&mut cy, &format!("SELECT count(*) FROM {name}.closed"), "READ").await;
     refuses(&mut cy, &format!("INSERT INTO {name}.open VALUES (3)"), "No WRITE permission").await;
     admin.run("CALL sys.drop_acl('ANY', 'ANY', 'User:cy', 'ANY', 'ANY')").await;
 

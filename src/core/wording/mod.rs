@@ -32,7 +32,19 @@ const CAST: &str = "Convert one side with CAST.";
 const TRY_CAST: &str = "TRY_CAST gives NULL for such values.";
 
 /// The start of a message, and the message that takes its place.
-const REPLACED: [(&str, &str); 12] = [
+const REPLACED: [(&str, &str); 15] = [
+    (
+        "No suitable object store found",
+        "this session has no store for that URL. The shell reads and writes URLs, and an application registers their stores.",
+    ),
+    (
+        "Format not explicitly set",
+        "the target's name does not tell its format. Add STORED AS CSV, JSON, PARQUET or ARROW.",
+    ),
+    (
+        "Cannot cast timezone to different timezone",
+        "the clocks of the time zone skip or repeat that time. Add an offset such as +01:00.",
+    ),
     ("Substring without for/from", "substr needs a start, as in substr(text, 1, 3)."),
     (
         "Physical plan does not support logical expression WindowFunction",
@@ -78,7 +90,11 @@ const REPLACED: [(&str, &str); 12] = [
 ];
 
 /// A part of a message, and the way out that is added to it.
-const ADVISED: [(&str, &str); 20] = [
+const ADVISED: [(&str, &str); 21] = [
+    (
+        "error computing timezone offset",
+        "The clocks of the time zone skip or repeat it: add an offset such as +01:00.",
+    ),
     ("could not find config namespace", "SHOW ALL lists the settings."),
     (
         "is not a variable which can be viewed",

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use fluss_core::error::{Error, Result};
+use fluss_core::error::{Error, ErrorKind, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::client::Client;
@@ -129,6 +129,26 @@ impl Client {
             refusals.remove(&bucket.index).transpose().map(drop)
         };
         self.on_leader(table, bucket, attempt).await
+    }
+
+    /// [`Self::check_read`] on any bucket of `table`.
+    pub(crate) async fn check_read_any(&self, table: &TableInfo) -> Result<()> {
+        let mut partition = None;
+        if !table.definition.partition_keys.is_empty() {
+            partition = self.partitions(table).await?.iter().map(|it| it.id).max();
+            match partition {
+                Some(_) => {}
+                None if table.has_lake() => {
+                    let message = format!(
+                        "{} has no partition in Fluss by which to check the right to read its lake",
+                        table.name
+                    );
+                    return Err(Error::new(ErrorKind::Denied, message));
+                }
+                None => return Ok(()),
+            }
+        }
+        self.check_read(table, Bucket { table: table.id, partition, index: 0 }).await
     }
 
     /// The leaders' own count of the rows in `buckets` of a primary-key table, if they count.

@@ -183,6 +183,9 @@ impl Source for FlussSource {
             Planning::default();
         let images = Images::default();
         for table in self.tables() {
+            if self.connection().options().checks_rights {
+                self.client().check_read_any(&table).await?;
+            }
             // Taken first, so that none is ahead of the offsets.
             if *start == StartCursor::Full && shape.time().is_none() {
                 images.lock().extend(self.connection().cache().images_of(table.id));

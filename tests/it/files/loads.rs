@@ -71,6 +71,9 @@ async fn every_unambiguous_spelling_of_a_file_gives_the_same_rows() {
         let mut loads = vec![format!("COPY t FROM '{file}'")];
         if !name.contains("json") {
             loads.push(format!("INSERT INTO t SELECT * FROM read_csv('{file}')"));
+        }
+        // DataFusion reads these two without an error, and a path means what it shows of them.
+        if !name.contains("json") && !["padded.csv", "trailing.csv"].contains(&name) {
             loads.push(format!("INSERT INTO t SELECT * FROM '{file}'"));
         }
         for load in loads {
@@ -348,11 +351,84 @@ async fn copy_replaces_earlier_files_only_when_it_has_succeeded() {
     db.refuses(&format!("COPY {failing} TO '{file}'"), "'x'").await;
     assert_eq!(fs::read_to_string(&file).unwrap(), "n\n7\n");
 
-    let to = format!(
-        "TO '{}' STORED AS CSV PARTITIONED BY (s) OPTIONS ('overwrite' 'true')",
-        dir.path("")
-    );
-    db.run(&format!("COPY (SELECT 1 AS n, 'a' AS s) {to}; COPY (SELECT 2 AS n, 'b' AS s) {to}"))
+    let to = |folder: &str| {
+        format!("TO '{folder}' STORED AS PARQUET PARTITIONED BY (s) OPTIONS ('overwrite' 'true')")
+    };
+    let folder = dir.path("out/");
+    for n in ["1", "2"] {
+        db.run(&format!("COPY (SELECT {n} AS n, 's{n}' AS s) {}", to(&folder))).await;
+        db.check(&format!("SELECT n FROM read_parquet('{folder}')"), &[n]).await;
+    }
+    let own = dir.file("customers2024jan.parquet", "mine");
+    db.refuses(
+        &format!("COPY (SELECT 1 AS n, 'a' AS s) {}", to(&dir.path(""))),
+        "is not named like one",
+    )
+    .await;
+    assert_eq!(fs::read_to_string(own).unwrap(), "mine");
+
+    fs::create_dir(dir.path("Data [2024]")).unwrap();
+    let mut shell = fluss_sql();
+    shell
+        .current_dir(dir.path("Data [2024]"))
+        .args(["-c", "COPY (SELECT 3 AS n) TO 'a.csv.gz' STORED AS CSV"]);
+    assert!(shell.output().unwrap().status.success());
+    db.check(&format!("SELECT n FROM read_csv('{}')", dir.path("Data [2024]/a.csv.gz")), &["3"])
         .await;
-    db.check(&format!("SELECT n FROM read_csv('{}')", dir.path("**/*.*")), &["2", "7"]).await;
+}
+
+#[tokio::test]
+async fn field_is_parsed_for_each_use_wherever_the_query_passes_it_on() {
+    let (db, dir) = (Db::new().await, Folder::new());
+    let file = dir.file("a.csv", "x,z\n16777217,007\n");
+    let odd = format!(
+        "read_csv('{}', decimal_separator => ',', thousands_separator => '.')",
+        dir.file("b.csv", "x;z\n1.234;7\nnone;8\n")
+    );
+    for (at, (query, rows)) in [
+        (format!("SELECT x, x + 0, z FROM '{file}'"), &["16777216.0|16777217|007"][..]),
+        (format!("SELECT z, z, '#' || z FROM read_csv('{file}')"), &["7.0|7|#007"]),
+        (format!("SELECT x, x, z FROM {odd} WHERE z = 7"), &["1234.0|1234|7"]),
+        (format!("SELECT 1, n, f.z FROM (VALUES (7)) v (n) JOIN '{file}' f ON n = f.z"), &["1.0|7|007"]),
+        (format!("SELECT 1, z, z AS y FROM '{file}' UNION ALL SELECT 2, x, z FROM '{file}' WHERE x > 0"), &["1.0|7|007", "2.0|16777217|007"]),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        db.run(&format!("CREATE TABLE t{at} (a FLOAT, b BIGINT, c STRING); PREPARE p{at} AS INSERT INTO t{at} {query}; EXECUTE p{at}")).await;
+        db.check(&format!("SELECT * FROM t{at}"), rows).await;
+    }
+}
+
+#[tokio::test]
+async fn insert_from_a_path_writes_the_rows_that_a_query_of_it_shows() {
+    let (db, dir) = (Db::new().await, Folder::new());
+    fs::create_dir_all(dir.path("all/archive")).unwrap();
+    for (name, text) in [
+        ("1.csv", "a,b\n1, x\n,\n"),
+        ("2.csv", ""),
+        ("_3.csv", "a,b\n3,y\n"),
+        ("archive/1.csv", "a,b\n1,old\n"),
+    ] {
+        dir.file(&format!("all/{name}"), text);
+    }
+    let roles = dir.file("roles.csv", "roles\nread|write|admin\nread|write|x\nread|list|y\n");
+    for (at, (path, rows)) in
+        [(dir.path("all/"), 3), (dir.path("all/*.csv"), 3), (roles, 3)].into_iter().enumerate()
+    {
+        let shown = db.rows(&format!("SELECT * FROM '{path}'")).await;
+        assert_eq!(shown.len(), rows, "{path}");
+        db.run(&format!("CREATE TABLE t{at} AS SELECT * FROM '{path}'")).await;
+        assert_eq!(db.rows(&format!("SELECT * FROM t{at}")).await, shown);
+    }
+    db.check(&format!("SELECT count(*) FROM '{}'", dir.file("none.json", "")), &["0"]).await;
+}
+
+#[tokio::test]
+async fn folders_give_their_values_to_rows_that_lack_them() {
+    let (db, dir) = (Db::new().await, Folder::new());
+    fs::create_dir_all(dir.path("j=7/k=1")).unwrap();
+    dir.file("j=7/k=1/a.json", r#"{"a": 1} {"a": 2, "k": 5} {"a": 3}"#);
+    let sql = format!("SELECT a, j, k FROM read_json('{}')", dir.path(""));
+    db.check(&sql, &["1|7|1", "2|7|5", "3|7|1"]).await;
 }

@@ -113,7 +113,9 @@ pub fn strftime(text: &str) -> Result<String> {
     let invalid = |why: &str| {
         exec_datafusion_err!("the date pattern '{text}' {why}. An example is 'dd/MM/yyyy HH:mm'.")
     };
-    if text.contains('%') {
+    if text.contains("%Z") {
+        return Err(invalid("has %Z, but a zone's name does not tell its offset"));
+    } else if text.contains('%') {
         let parsed = StrftimeItems::new(text).parse();
         return parsed.map(|_| text.to_owned()).map_err(|_| invalid("has an unknown % field"));
     }
