@@ -177,7 +177,7 @@ async fn fraction_in_an_integer_column_is_an_error_that_names_it() {
     let db = Db::new().await;
     broker().send("fraction", json!({"values": [{"id": 1}, {"id": 2.5}, {"id": 3}], "batch": 10}));
     let select = |more: &str| format!("SELECT id FROM {}", scan("fraction", more));
-    db.refuses(&select(IDS), "column 'id': Int64 cannot hold '2.5'").await;
+    db.refuses(&select(IDS), "column 'id': BIGINT cannot hold '2.5'").await;
     db.check(&select(&format!("{IDS}, on_error => 'skip'")), &["1", "3"]).await;
 }
 
