@@ -324,7 +324,12 @@ impl Consumer {
 
     pub(crate) async fn send_ack(&self, ack: Ack) -> Result<()> {
         let ack = |request| Command::Ack(Ack { consumer: CONSUMER, request: Some(request), ..ack });
-        self.channel.call(ack).await.map(drop)
+        self.channel.call(ack).await?;
+        // A topic that is being unloaded answers too, and its successor may know nothing of it.
+        match *self.channel.role.borrow() {
+            Role::Closed => Err(Error::unavailable("the broker closed the consumer")),
+            _ => Ok(()),
+        }
     }
 
     /// Its role in a failover subscription. A broker takes a second to name a new active consumer.

@@ -271,6 +271,9 @@ impl Read {
         // Room for what is prefetched, and for the chunk that is being decoded.
         self.reservation.resize(2 * reader.prefetch + self.assembly.bytes())?;
         self.top_up(&mut link);
+        if let Some(shared) = reader.access.shared() {
+            shared.release_repeats(&self.id, &link.consumer).await?;
+        }
         let until = self.compacted_until;
         let end =
             until.map_or(self.place.end, |before| TopicEnd::Message { before, reached: true });

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use fluss_core::error::{Error, ErrorKind, Result};
 use fluss_core::runtime::Backoff;
 use fluss_core::source::{OVERTAKEN, Position, Split, SplitId};
+use futures::future;
 use serde::{Deserialize, Serialize};
 
 use crate::channel::{CONFLICT, FORGOTTEN, HAS_ENDED};
@@ -22,6 +23,9 @@ use crate::spec::Spec;
 use crate::subscription::{ACK_ENTRIES, Member};
 use crate::topic;
 use crate::transaction::Transaction;
+
+/// How many acknowledgements in a transaction a partition has under way.
+const IN_FLIGHT: usize = 1000;
 
 /// A shared read's position in a checkpoint. Its serialised form must stay readable.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -130,16 +134,8 @@ async fn claim(
     let transaction =
         coordinators.begin(client, timeout, entries.iter().map(named).collect()).await?;
     let acknowledge = async {
-        for (id, ids) in entries {
-            let consumer = member.acknowledger(id).await?;
-            for ids in ids.chunks(ACK_ENTRIES) {
-                let (coordinator, transaction) =
-                    (Some(transaction.coordinator), Some(transaction.number));
-                consumer
-                    .send_ack(Ack { ids: ids.to_vec(), coordinator, transaction, ..Ack::default() })
-                    .await?;
-            }
-        }
+        let each = entries.iter().map(|(id, ids)| acknowledge_in(transaction, member, id, ids));
+        future::join_all(each).await.into_iter().collect::<Result<()>>()?;
         // It must not expire between the checkpoint and its commit.
         match began.elapsed() > timeout / 2 {
             true => {
@@ -158,6 +154,27 @@ async fn claim(
         Some(HAS_ENDED | FORGOTTEN) => Error::unavailable(error),
         _ => error,
     })
+}
+
+/// Sends a command for each entry. A broker that refuses one entry of a command forgets that it has
+/// delivered the others, and sends them to nobody until all consumers have left.
+///
+/// Every answer is awaited, so that no acknowledgement reaches the broker after an abort.
+async fn acknowledge_in(
+    transaction: Transaction,
+    member: &Member,
+    id: &SplitId,
+    ids: &[Id],
+) -> Result<()> {
+    let consumer = member.acknowledger(id).await?;
+    let (coordinator, transaction) = (Some(transaction.coordinator), Some(transaction.number));
+    for ids in ids.chunks(IN_FLIGHT) {
+        let ack = |id: &Id| {
+            consumer.send_ack(Ack { ids: vec![*id], coordinator, transaction, ..Ack::default() })
+        };
+        future::join_all(ids.iter().map(ack)).await.into_iter().collect::<Result<()>>()?;
+    }
+    Ok(())
 }
 
 /// Commits the transaction that the receipts among `splits` name, and tells whether there was one.

@@ -65,6 +65,8 @@ struct State {
     before_link: HashSet<Id>,
     /// What that consumer has received, and is not acknowledged.
     received: HashSet<Id>,
+    /// What it has received again, and has dropped.
+    repeats: HashSet<Id>,
 }
 
 impl fmt::Debug for Subscription {
@@ -214,6 +216,7 @@ impl Member {
     pub(crate) async fn rejoin(&self, id: &SplitId) -> Result<(Consumer, Inbox)> {
         self.with(id, |state| {
             state.received.clear();
+            state.repeats.clear();
             state.before_link = state.unacknowledged.iter().map(|(_, id)| *id).collect();
         });
         self.join(id, true).await
@@ -222,7 +225,30 @@ impl Member {
     /// Notes an entry of a shared read, and tells whether it is new. A broker sends entries again to a
     /// new consumer, and to any when a transaction is aborted.
     pub(crate) fn receive(&self, id: &SplitId, entry: Id) -> bool {
-        self.with(id, |state| !state.before_link.contains(&entry) && state.received.insert(entry))
+        self.with(id, |state| {
+            let is_new = !state.before_link.contains(&entry) && state.received.insert(entry);
+            state.repeats.extend((!is_new).then_some(entry));
+            is_new
+        })
+    }
+
+    /// Acknowledges the repeats of entries that are committed by now. Until then the broker counts
+    /// them as in the hands of `consumer`, and gives later messages of their keys to no other.
+    pub(crate) async fn release_repeats(&self, id: &SplitId, consumer: &Consumer) -> Result<()> {
+        let settled: Vec<_> = self.with(id, |state| {
+            if state.repeats.is_empty() {
+                return Vec::new();
+            }
+            let open: HashSet<_> = state.unacknowledged.iter().map(|(_, entry)| entry).collect();
+            state
+                .repeats
+                .extract_if(|it| !open.contains(it) && !state.received.contains(it))
+                .collect()
+        });
+        for entries in settled.chunks(ACK_ENTRIES) {
+            consumer.acknowledge(entries.to_vec(), false).await?;
+        }
+        Ok(())
     }
 
     pub(crate) fn read_by(&self, id: &SplitId, consumer: &Arc<Consumer>) {
