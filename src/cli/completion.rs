@@ -55,9 +55,8 @@ pub(crate) fn complete(session: &FlussSession, entry: &str, cursor: usize) -> (u
                 session.context().copied_config().options().catalog.default_schema.clone();
             let databases =
                 listed(session, "SHOW DATABASES".to_owned()).into_iter().map(|it| it + ".");
-            let functions =
-                ["fluss_scan(", "read_csv(", "read_json(", "read_parquet("].map(str::to_owned);
-            let functions = functions.into_iter().filter(|_| !word.is_empty());
+            let functions = ["fluss_scan"].into_iter().chain(fluss_files::FUNCTIONS);
+            let functions = functions.filter(|_| !word.is_empty()).map(|it| format!("{it}("));
             tables(session, &quote_name(&current))
                 .into_iter()
                 .chain(databases)

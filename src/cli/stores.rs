@@ -35,7 +35,7 @@ pub(crate) fn register(context: &SessionContext, sql: &str) -> Result<()> {
     // DataFusion's parser knows neither `COPY … FROM` nor which arguments are paths.
     let tokens = Tokenizer::new(&GenericDialect, sql).tokenize().unwrap_or_default();
     let reads_files = |token: &Token| {
-        ["COPY", "read_csv", "read_json", "read_parquet"].iter().any(|it| is_word(token, it))
+        is_word(token, "COPY") || fluss_files::FUNCTIONS.iter().any(|it| is_word(token, it))
     };
     let statement = state.sql_to_statement(sql, &Dialect::Generic);
     if tokens.iter().any(reads_files) {

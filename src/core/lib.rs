@@ -1,6 +1,6 @@
 //! What every layer of `datafusion-fluss` shares. It names no source.
 //!
-//! It knows Arrow. Of DataFusion it knows only the error type, which [`error::Error`] converts to.
+//! It knows Arrow. Of DataFusion it knows only the error type and its causes, which [`error::Error`] converts from and to.
 //! Those conversions and `Error::find` are public API, and must stand in the crate of that type.
 
 mod boxed;

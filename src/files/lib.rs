@@ -31,5 +31,5 @@ mod values;
 
 pub use self::files::Files;
 pub use self::inputs::Stdin;
-pub use self::session::{install, open_for};
+pub use self::session::{FUNCTIONS, install, open_for};
 pub use self::table::FileTable;

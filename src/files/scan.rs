@@ -162,16 +162,18 @@ impl Scan<'_> {
     }
 
     fn unknown(&self, name: &str) -> Option<Flaw> {
-        let hint = did_you_mean(name, self.columns.iter().map(|column| column.name.as_str()));
+        let hint = || did_you_mean(name, self.columns.iter().map(|column| column.name.as_str()));
         let reason = match self.others {
             Others::Ignored => return None,
             Others::NotInTable => format!(
-                "the table has no such column. To load only some columns, list them after the table's name.{hint}"
+                "the table has no such column. To load only some columns, list them after the table's name.{}",
+                hint()
             ),
             Others::NotInSample => {
                 format!(
-                    "the rows before lack this column. Declare it, as in {}.{hint}",
-                    as_text(name)
+                    "the rows before lack this column. Declare it, as in {}.{}",
+                    as_text(name),
+                    hint()
                 )
             }
         };

@@ -26,6 +26,9 @@ use crate::{columnar, csv};
 
 type Table = Arc<dyn TableProvider>;
 
+/// The table functions that read files. They are planners, and so in no registry.
+pub const FUNCTIONS: [&str; 3] = ["read_csv", "read_json", "read_parquet"];
+
 /// Gives `context` paths as tables, and the functions that read files. Only if it `may_write` do these
 /// take the option `rejects`.
 pub fn install(context: &SessionContext, may_write: bool) -> Result<()> {
@@ -94,11 +97,8 @@ impl RelationPlanner for Functions {
         mut relation: TableFactor,
         context: &mut dyn RelationPlannerContext,
     ) -> DataFusionResult<RelationPlanning> {
-        for (function, format) in [
-            ("read_csv", Format::Csv),
-            ("read_json", Format::Json),
-            ("read_parquet", Format::Parquet),
-        ] {
+        let formats = [Format::Csv, Format::Json, Format::Parquet];
+        for (function, format) in FUNCTIONS.into_iter().zip(formats) {
             // An application's own function of this name comes first.
             let is_taken = || {
                 self.state

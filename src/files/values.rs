@@ -4,9 +4,9 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryBuilder, StringArray, StringBuilder};
-use arrow::compute::concat;
 use arrow::datatypes::{DataType, Field, FieldRef};
 use arrow::json::ReaderBuilder;
+use datafusion::common::utils::take_function_args;
 use datafusion::logical_expr::{ColumnarValue, ScalarUDF, Volatility, create_udf};
 use fluss_client::format::{conform_in, type_mapper};
 use fluss_core::decimal::parse_decimal;
@@ -18,7 +18,7 @@ use crate::options::Options;
 use crate::times::in_iso;
 
 /// A DOUBLE gives back every decimal number of this many digits.
-const DOUBLE_DIGITS: usize = 15;
+const DOUBLE_DIGITS: usize = f64::DIGITS as usize;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Column {
@@ -177,12 +177,7 @@ pub(crate) fn function(options: Options, zone: Option<String>, column: Column) -
     let (name, returns) =
         (format!("parse_as({})", column.data_type), type_mapper::to_arrow(&column.data_type));
     let parse = Arc::new(move |arguments: &[ColumnarValue]| {
-        let texts = concat(
-            &ColumnarValue::values_to_arrays(arguments)?
-                .iter()
-                .map(AsRef::as_ref)
-                .collect::<Vec<_>>(),
-        )?;
+        let [texts] = take_function_args("parse_as", ColumnarValue::values_to_arrays(arguments)?)?;
         let parser = Parser { options: &options, zone: zone.as_deref() };
         Ok(ColumnarValue::Array(parser.parse(&column, texts.as_string())?))
     });

@@ -20,7 +20,7 @@ use crate::sessions::{Client, random_id};
 use crate::status::{Answer, unsupported};
 
 /// A decimal of at most this many digits is the shortest spelling of the nearest `f64`.
-const DOUBLE_DIGITS: u8 = 15;
+const DOUBLE_DIGITS: u8 = f64::DIGITS as u8;
 
 impl Service {
     pub(crate) async fn plan(&self, client: &Client, sql: &str) -> Answer<Statement> {

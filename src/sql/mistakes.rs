@@ -13,9 +13,6 @@ use crate::names::resolve;
 use crate::parse::tokenize;
 use crate::relations::Relations;
 
-/// The table functions that are planners, and so in no registry.
-const TABLE_FUNCTIONS: [&str; 4] = ["fluss_scan", "read_csv", "read_json", "read_parquet"];
-
 impl Engine {
     /// A better error than DataFusion's planner has given, if there is one.
     pub(crate) async fn explain(
@@ -33,7 +30,9 @@ impl Engine {
         } else if message.starts_with("Invalid function '") {
             return no_function(state, name);
         } else if message.starts_with("table function '") {
-            let known = state.table_functions().keys().map(String::as_str).chain(TABLE_FUNCTIONS);
+            // These are planners, and so in no registry.
+            let planners = ["fluss_scan"].into_iter().chain(fluss_files::FUNCTIONS);
+            let known = state.table_functions().keys().map(String::as_str).chain(planners);
             return Error::invalid(format!(
                 "there is no table function '{name}'.{}",
                 did_you_mean(name, known)
