@@ -10,9 +10,7 @@ use super::client::Client;
 use super::release;
 use super::release::Release;
 use super::table_info::{Partition, TableInfo, bucket_count};
-use crate::format::{
-    Column, TableDefinition, TableName, columns_from_json, is_valid_name, type_to_json,
-};
+use crate::format::{Column, TableName, columns_from_json, is_valid_name, type_to_json};
 use crate::wire::{code, messages as wire};
 
 impl Client {
@@ -38,29 +36,8 @@ impl Client {
 
     /// The table of exactly this name, as it is now.
     pub async fn table(&self, name: &TableName) -> Result<Arc<TableInfo>> {
-        let missing = || {
-            Error::not_found(format!("table {name} does not exist"))
-                .with_code(code::TABLE_NOT_EXIST)
-        };
-        if !name.is_valid() {
-            return Err(missing());
-        }
-        let answer = match self.ask(&wire::GetTableInfo { path: name.into() }).await {
-            Err(e) if e.kind() == ErrorKind::NotFound => return Err(missing()),
-            answer => answer?,
-        };
-        TableDefinition::from_json(&answer.json)
-            .and_then(|table| {
-                TableInfo::new(
-                    name.clone(),
-                    answer.table_id,
-                    answer.created,
-                    answer.schema_id,
-                    table,
-                )
-            })
-            .map(Arc::new)
-            .map_err(|e| e.context(format_args!("table {name}")))
+        let (client, request) = (self.clone(), wire::GetTableInfo { path: name.into() });
+        self.definitions().get(name, async move { client.ask(&request).await }).await
     }
 
     /// Like [`Self::table`], but a lower-case name also finds a table that differs only in case,

@@ -15,6 +15,7 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
+use super::definitions::Definitions;
 use super::leaders::Leaders;
 use super::table_info::TableInfo;
 use crate::options::ClientOptions;
@@ -50,6 +51,7 @@ struct Shared {
     storage: OnceLock<Storage>,
     lakes: Lakes,
     leaders: Leaders,
+    definitions: Definitions,
     clean_up: TaskTracker,
 }
 
@@ -78,6 +80,7 @@ impl Client {
             storage: OnceLock::new(),
             lakes: Mutex::new(LruCache::new(KEPT_LAKES)),
             leaders: Leaders::default(),
+            definitions: Definitions::default(),
             clean_up: TaskTracker::new(),
         }))
     }
@@ -106,6 +109,10 @@ impl Client {
 
     pub(super) fn leaders(&self) -> &Leaders {
         &self.0.leaders
+    }
+
+    pub(super) fn definitions(&self) -> &Definitions {
+        &self.0.definitions
     }
 
     /// Work in the background that should end before the process does.

@@ -8,6 +8,7 @@ mod auto_partitions;
 mod client;
 mod codes;
 mod creation;
+mod definitions;
 mod lake;
 mod leaders;
 mod offsets;
