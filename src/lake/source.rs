@@ -53,9 +53,16 @@ impl Description {
     /// An option that the catalog cannot do without.
     pub(crate) fn required(&self, key: &str) -> Result<String> {
         let value = self.catalog().remove(key).ok_or_else(|| {
-            Error::invalid(format!(
-                "the servers do not tell its catalog's '{key}'. Set 'client.lake.{key}'."
-            ))
+            let enabled = self.properties.get("table.datalake.enabled");
+            Error::invalid(match enabled.is_some_and(|it| it.eq_ignore_ascii_case("true")) {
+                true => format!(
+                    "the servers do not tell its catalog's '{key}'. Set 'client.lake.{key}'."
+                ),
+                false => format!(
+                    "the table is not tiered into it, as 'table.datalake.enabled' is not 'true'. \
+                     To read what was tiered before, set 'client.lake.{key}'."
+                ),
+            })
         })?;
         Ok(value.trim_end_matches('/').to_owned())
     }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
-use fluss_core::error::Result;
+use fluss_core::error::{Error, Result};
 use paimon::catalog::Identifier;
 use paimon::io::FileIO;
 use paimon::spec::TableSchema;
@@ -87,7 +87,17 @@ impl Format for Paimon {
         let table = Table::new(self.io.clone(), name, self.location.clone(), schema, None)
             .copy_with_pinned_snapshot(&snapshot);
         let scan = table.new_read_builder().new_scan().with_scan_all_files();
-        let splits = scan.plan().await.map_err(failed)?.into_splits();
+        // The crate cannot spell a float in a folder's name as Java does.
+        let keys = self.description.fields(&self.description.partition_key);
+        let explained = |error| match (&error, keys.iter().find(|k| k.data_type().is_floating())) {
+            (paimon::Error::Unsupported { .. }, Some(key)) => Error::unsupported(format!(
+                "its partition key '{}' is a FLOAT or a DOUBLE, whose folders cannot be found. \
+                 Partition by an integer or a STRING.",
+                key.name()
+            )),
+            _ => failed(error),
+        };
+        let splits = scan.plan().await.map_err(explained)?.into_splits();
 
         let mut versions = HashMap::new();
         for id in splits

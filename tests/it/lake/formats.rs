@@ -113,6 +113,20 @@ async fn paimon_partitions_of_many_types_keep_their_names() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn paimon_that_cannot_be_read_says_why() {
+    let db = lake_db(LakeFormat::Paimon).await;
+    db.run(&format!(
+        "CREATE TABLE plain (id INT);
+         CREATE TABLE t (id INT, p DOUBLE) PARTITIONED BY (p) WITH ({TIERED});
+         INSERT INTO t VALUES (1, 1.5)"
+    ))
+    .await;
+    db.refuses("SELECT * FROM plain$lake", "'table.datalake.enabled' is not 'true'").await;
+    await_tiering(&db, "t").await;
+    db.refuses("SELECT * FROM t$lake", "partition key 'p' is a FLOAT or a DOUBLE").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn paimon_files_from_before_an_added_column_have_null_there() {
     let db = lake_db(LakeFormat::Paimon).await;
     let reader = db.reconnect(&[PREFER_LAKE]).await;
