@@ -146,6 +146,9 @@ class Result:
         """Export the rows as an Arrow stream, in their own schema."""
         return (self._rows if self._kept is None else self._kept).export_stream()
 
+    def __repr__(self) -> str:
+        return f"<datafusion_fluss.{type(self).__name__}: iterate over it, or call to_arrow()>"
+
     def _repr_html_(self) -> str | None:
         """The first rows, for a notebook. They can still be read afterwards."""
         shown = self._rows.preview(_SHOWN_ROWS) if self._kept is None else (self._kept, True)

@@ -107,6 +107,7 @@ def test_streaming_mode_keeps_an_aggregate_current(db: dff.Connection) -> None:
 
 def test_notebook_shows_the_first_rows_and_leaves_all_to_be_read(db) -> None:
     result = db.sql("SELECT id, '<b>' AS \"a&b\" FROM events ORDER BY id")
+    assert "to_arrow()" in repr(result)
     shown = result._repr_html_()
     assert "<th>id</th><th>a&amp;b</th>" in shown
     assert "<tr><td>19</td><td>&lt;b&gt;</td></tr></tbody>" in shown
