@@ -42,7 +42,9 @@ impl Cluster {
         let mut state = state.write();
         placement::configure(state.config_mut().options_mut());
         let mut rules = state.physical_optimizers().to_vec();
-        rules.retain(|rule| ![placement::NAME, broadcast::NAME].contains(&rule.name()));
+        // A shuffle would send all of a batch's strings with each slice of its views.
+        let dropped = [placement::NAME, broadcast::NAME, fluss_provider::STRING_VIEWS];
+        rules.retain(|rule| !dropped.contains(&rule.name()));
         let joins = rules.iter().position(|rule| rule.name() == "join_selection");
         rules.insert(joins.map_or(0, |at| at + 1), Arc::new(broadcast::Broadcasts));
         rules.push(Arc::new(Placement {

@@ -25,7 +25,7 @@ pub use self::catalog::{
     with_calls, with_dress,
 };
 pub use self::rules::{Branch, Change, MergeTarget, with_column};
-pub use self::rules::{LIVE_EXEC, WriteTarget, install_planner, meaning};
+pub use self::rules::{LIVE_EXEC, STRING_VIEWS, WriteTarget, install_planner, meaning};
 pub use self::table::{
     ChangeStream, Checkpoint, Demand, FlussTable, FlussTableBuilder, as_fluss, narrowing,
     over as table_over,

@@ -35,6 +35,7 @@ mod security;
 mod slt;
 mod soak;
 mod streams;
+mod string_views;
 mod support;
 mod tiering;
 mod tokens;

@@ -11,6 +11,7 @@ mod target;
 mod twin_columns;
 mod upsert_order;
 mod values;
+mod views;
 
 use std::sync::Arc;
 
@@ -19,6 +20,7 @@ use datafusion::prelude::SessionContext;
 pub use self::merge::{Branch, Change, MergeTarget, with_column};
 pub use self::streams::LIVE_EXEC;
 pub use self::target::WriteTarget;
+pub use self::views::STRING_VIEWS;
 
 /// Teaches `ctx` what a table provider alone cannot do. [`install`](crate::install) includes this.
 ///
@@ -46,6 +48,10 @@ pub fn install_planner(ctx: &SessionContext) {
     let memory = crate::exec::limit_of(&*state.runtime_env().memory_pool);
     for rule in rules.iter_mut().filter(|rule| rule.name() == "join_selection") {
         *rule = Arc::new(join_builds::OneTable { selection: Arc::clone(rule), memory });
+    }
+    let requirements = rules.iter().position(|rule| rule.name() == "EnsureRequirements");
+    if let Some((at, views)) = requirements.zip(views::StringViews::within(memory)) {
+        rules.insert(at, Arc::new(views));
     }
     // While aggregates push dynamic filters down, our scans must ignore all dynamic filters.
     state.config_mut().options_mut().optimizer.enable_aggregate_dynamic_filter_pushdown = false;
