@@ -7,7 +7,7 @@ mod lookup;
 mod merge;
 mod predicate;
 mod scan;
-mod selectivity;
+pub(crate) mod selectivity;
 mod write;
 
 pub use self::backing::limit_of;

@@ -12,7 +12,7 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, Statistics, internal_err};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::expressions::{Column, DynamicFilterPhysicalExpr};
+use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::coop::cooperative;
 use datafusion::physical_plan::execution_plan::{
@@ -24,7 +24,9 @@ use datafusion::physical_plan::filter_pushdown::{
 use datafusion::physical_plan::metrics::{
     BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput,
 };
-use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::projection::{
+    EmbeddedProjection, ProjectionExec, try_embed_projection,
+};
 use datafusion::physical_plan::statistics::StatisticsArgs;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
@@ -111,6 +113,13 @@ impl ScanExec {
     /// Whether it applies filters of its own.
     pub(crate) fn is_filtered(&self) -> bool {
         !self.filters.is_empty()
+    }
+
+    /// About how many rows it reads, and how many of those its filters keep.
+    pub(crate) fn rows(&self) -> Option<(f64, f64)> {
+        let (RowCount::Exact(rows) | RowCount::About(rows)) = self.plan.rows else { return None };
+        let kept: f64 = self.filters.iter().map(|filter| selectivity::of(&**filter)).product();
+        Some((rows as f64, rows as f64 * kept))
     }
 
     /// A copy of this scan with new metrics and no running reader.
@@ -245,6 +254,15 @@ fn coalesce(
     .boxed()
 }
 
+impl EmbeddedProjection for ScanExec {
+    fn with_projection(&self, kept: Option<Vec<usize>>) -> Result<Self> {
+        let of_source = |kept: Vec<usize>| kept.iter().map(|at| self.projection[*at]).collect();
+        let projection: Vec<_> = kept.map_or_else(|| self.projection.clone(), of_source);
+        let properties = properties(&*self.source, &projection, self.partitions())?;
+        Ok(Self { projection, properties, ..self.variant() })
+    }
+}
+
 impl DisplayAs for ScanExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         let splits = &self.plan.splits;
@@ -360,13 +378,10 @@ impl ExecutionPlan for ScanExec {
         let whole =
             args.partition().is_none() && !self.is_filtered() && self.dynamic_filters.is_empty();
         let parts = if args.partition().is_some() { self.partitions() } else { 1 };
-        let kept: f64 = self.filters.iter().map(|filter| selectivity::of(&**filter)).product();
-        statistics.num_rows = match self.plan.rows {
-            RowCount::Exact(rows) if whole => Precision::Exact(rows as usize),
-            RowCount::Exact(rows) | RowCount::About(rows) => {
-                Precision::Inexact((rows as f64 * kept / parts as f64).ceil() as usize)
-            }
-            RowCount::Unknown => Precision::Absent,
+        statistics.num_rows = match (self.plan.rows, self.rows()) {
+            (RowCount::Exact(rows), _) if whole => Precision::Exact(rows as usize),
+            (_, Some((_, kept))) => Precision::Inexact((kept / parts as f64).ceil() as usize),
+            (_, None) => Precision::Absent,
         };
         for (column, field) in statistics.column_statistics.iter_mut().zip(schema.fields()) {
             // A guess for strings and nested values.
@@ -385,17 +400,8 @@ impl ExecutionPlan for ScanExec {
         &self,
         above: &ProjectionExec,
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
-        let kept = above.expr().iter().map(|projected| {
-            let column = projected
-                .expr
-                .downcast_ref::<Column>()
-                .filter(|column| column.name() == projected.alias)?;
-            self.projection.get(column.index()).copied()
-        });
-        let Some(projection) = kept.collect::<Option<Vec<_>>>() else { return Ok(None) };
-        let properties = properties(&*self.source, &projection, self.partitions())?;
-        let scan = Self { projection, properties, ..self.variant() };
-        Ok((scan.schema() == above.schema()).then(|| Arc::new(scan) as _))
+        // A column that only a filter reads is so not copied for the rows that match.
+        try_embed_projection(above, self)
     }
 
     fn handle_child_pushdown_result(

@@ -14,7 +14,7 @@ const RANGE: f64 = 1.0 / 3.0;
 const HALF: f64 = 0.5;
 
 /// The share of rows, from 0 to 1, that `filter` is likely to keep.
-pub(super) fn of(filter: &dyn PhysicalExpr) -> f64 {
+pub(crate) fn of(filter: &dyn PhysicalExpr) -> f64 {
     let negated_if = |negated: bool, share: f64| if negated { 1.0 - share } else { share };
     if let Some(binary) = filter.downcast_ref::<BinaryExpr>() {
         let sides = || (of(&**binary.left()), of(&**binary.right()));

@@ -1,4 +1,5 @@
-//! Lets more joins of our scans build one hash table for all partitions.
+//! Has the joins of our scans planned by our estimates, and lets more of them build one hash table for
+//! all partitions.
 //!
 //! Our scans test each row against a join's dynamic filter. With a table for each partition, that filter
 //! first hashes the row to choose among them, which costs several times the look-up itself.
@@ -10,7 +11,9 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::config::{ConfigOptions, OptimizerOptions};
 use datafusion::physical_optimizer::{PhysicalOptimizerContext, PhysicalOptimizerRule};
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::operator_statistics::StatisticsRegistry;
 
+use super::join_sizes::JoinSizes;
 use crate::exec::ScanExec;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -26,9 +29,33 @@ pub(super) struct OneTable {
     pub(super) memory: Option<usize>,
 }
 
+/// What the rule is run with.
+struct Informed {
+    config: ConfigOptions,
+    sizes: StatisticsRegistry,
+}
+
+impl PhysicalOptimizerContext for Informed {
+    fn config_options(&self) -> &ConfigOptions {
+        &self.config
+    }
+
+    fn statistics_registry(&self) -> Option<&StatisticsRegistry> {
+        Some(&self.sizes)
+    }
+}
+
 impl OneTable {
-    /// `config` with higher thresholds, unless `plan` has no scan of ours or the user has chosen them.
-    fn raised(&self, plan: &Plan, config: &ConfigOptions) -> Result<Option<ConfigOptions>> {
+    /// Our estimates, and higher thresholds unless the user has chosen them. `None` if `plan` has no
+    /// scan of ours, or the user has estimates of their own.
+    fn informed(&self, plan: &Plan, config: &ConfigOptions) -> Result<Option<Informed>> {
+        let has_join = plan.exists(|node| Ok(node.children().len() > 1))?;
+        if !has_join
+            || config.optimizer.use_statistics_registry
+            || !plan.exists(|node| Ok(node.is::<ScanExec>()))?
+        {
+            return Ok(None);
+        }
         let thresholds = |options: &OptimizerOptions| {
             (
                 options.hash_join_single_partition_threshold,
@@ -36,20 +63,16 @@ impl OneTable {
             )
         };
         let (bytes, rows) = thresholds(&config.optimizer);
-        let has_join = plan.exists(|node| Ok(node.children().len() > 1))?;
-        if !has_join
-            || (bytes, rows) != thresholds(&OptimizerOptions::default())
-            || config.optimizer.use_statistics_registry
-            || !plan.exists(|node| Ok(node.is::<ScanExec>()))?
-        {
-            return Ok(None);
-        }
-        let most = BYTES / config.execution.target_partitions.max(2);
-        let factor = (most.min(self.memory.unwrap_or(usize::MAX) / 32) / bytes.max(1)).max(1);
         let mut config = config.clone();
-        config.optimizer.hash_join_single_partition_threshold = bytes * factor;
-        config.optimizer.hash_join_single_partition_threshold_rows = rows * factor;
-        Ok(Some(config))
+        config.optimizer.use_statistics_registry = true;
+        if (bytes, rows) == thresholds(&OptimizerOptions::default()) {
+            let most = BYTES / config.execution.target_partitions.max(2);
+            let factor = (most.min(self.memory.unwrap_or(usize::MAX) / 32) / bytes.max(1)).max(1);
+            config.optimizer.hash_join_single_partition_threshold = bytes * factor;
+            config.optimizer.hash_join_single_partition_threshold_rows = rows * factor;
+        }
+        let sizes = StatisticsRegistry::with_providers(vec![Arc::new(JoinSizes)]);
+        Ok(Some(Informed { config, sizes }))
     }
 }
 
@@ -63,8 +86,10 @@ impl PhysicalOptimizerRule for OneTable {
     }
 
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
-        let raised = self.raised(&plan, config)?;
-        self.selection.optimize(plan, raised.as_ref().unwrap_or(config))
+        match self.informed(&plan, config)? {
+            Some(informed) => self.selection.optimize_with_context(plan, &informed),
+            None => self.selection.optimize(plan, config),
+        }
     }
 
     fn optimize_with_context(
@@ -72,8 +97,8 @@ impl PhysicalOptimizerRule for OneTable {
         plan: Plan,
         context: &dyn PhysicalOptimizerContext,
     ) -> Result<Plan> {
-        match self.raised(&plan, context.config_options())? {
-            Some(config) => self.selection.optimize(plan, &config),
+        match self.informed(&plan, context.config_options())? {
+            Some(informed) => self.selection.optimize_with_context(plan, &informed),
             None => self.selection.optimize_with_context(plan, context),
         }
     }

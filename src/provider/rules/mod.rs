@@ -2,6 +2,7 @@
 
 mod dml;
 mod join_builds;
+mod join_sizes;
 mod joins;
 pub mod meaning;
 mod merge;
@@ -49,9 +50,13 @@ pub fn install_planner(ctx: &SessionContext) {
     for rule in rules.iter_mut().filter(|rule| rule.name() == "join_selection") {
         *rule = Arc::new(join_builds::OneTable { selection: Arc::clone(rule), memory });
     }
-    let requirements = rules.iter().position(|rule| rule.name() == "EnsureRequirements");
-    if let Some((at, views)) = requirements.zip(views::StringViews::within(memory)) {
-        rules.insert(at, Arc::new(views));
+    let place = |name| rules.iter().position(|rule| rule.name() == name);
+    if let Some(views) = views::StringViews::within(memory)
+        && let Some(requirements) = place("EnsureRequirements")
+        && let Some(projections) = place("ProjectionPushdown")
+    {
+        rules.insert(projections + 1, Arc::new(views::ViewsStay));
+        rules.insert(requirements, Arc::new(views));
     }
     // While aggregates push dynamic filters down, our scans must ignore all dynamic filters.
     state.config_mut().options_mut().optimizer.enable_aggregate_dynamic_filter_pushdown = false;

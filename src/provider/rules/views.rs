@@ -23,7 +23,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, InputOrd
 use super::joins::estimate;
 use crate::exec::ScanExec;
 
-/// The name of the rule.
+/// The name of both rules.
 pub const STRING_VIEWS: &str = "fluss_string_views";
 
 /// For a join, views cost no more than the copy that they spare, so only the smallest go without.
@@ -69,6 +69,49 @@ impl PhysicalOptimizerRule for StringViews {
         })
         .data()
     }
+}
+
+/// Passes the views that one join gives to the next as they are. It belongs after projections are merged.
+#[derive(Debug)]
+pub(super) struct ViewsStay;
+
+impl PhysicalOptimizerRule for ViewsStay {
+    fn name(&self) -> &str {
+        STRING_VIEWS
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+
+    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
+        plan.transform_up(|node| {
+            let Some(projection) = node.downcast_ref::<ProjectionExec>() else {
+                return Ok(Transformed::no(node));
+            };
+            let (input, mut exprs) = (projection.input(), projection.expr().to_vec());
+            for it in &mut exprs {
+                it.expr = Arc::clone(made_again(&it.expr, &input.schema()).unwrap_or(&it.expr));
+            }
+            if exprs == projection.expr() {
+                return Ok(Transformed::no(node));
+            }
+            let short = ProjectionExec::try_new(exprs, Arc::clone(input))?;
+            Ok(match short.schema() == node.schema() {
+                true => Transformed::yes(Arc::new(short)),
+                false => Transformed::no(node),
+            })
+        })
+        .data()
+    }
+}
+
+/// The views that `expr` undoes and makes again, if that is all that it does.
+fn made_again<'e>(expr: &'e Expr, schema: &Schema) -> Option<&'e Expr> {
+    let outer = expr.downcast_ref::<CastExpr>()?;
+    let inner = outer.expr().downcast_ref::<CastExpr>()?;
+    let view = view_of(inner.cast_type()).filter(|view| view == outer.cast_type())?;
+    (inner.expr().data_type(schema).ok()? == view).then_some(inner.expr())
 }
 
 fn view_of(data_type: &DataType) -> Option<DataType> {
@@ -169,6 +212,10 @@ mod tests {
             ("SELECT l.note FROM medium m JOIN large l ON m.k = l.k", false),
             ("SELECT m.note FROM medium m JOIN large l ON m.note = l.note", false),
             ("SELECT m.note FROM medium m JOIN large l ON m.k = l.k AND m.note < l.note", false),
+            (
+                "SELECT m.note FROM medium m JOIN keyed k ON m.k = k.k JOIN large l ON k.day = l.day",
+                true,
+            ),
             ("SELECT note, count(*) FROM large GROUP BY note", true),
             ("SELECT DISTINCT day, note FROM large ORDER BY note", true),
             ("SELECT note, count(*) FROM medium GROUP BY note", false),
@@ -176,6 +223,7 @@ mod tests {
         ] {
             let plan = explain(&ctx, sql).await;
             assert_eq!(plan.contains("Utf8View"), has_views, "{plan}");
+            assert!(!plan.contains("CAST(CAST("), "{plan}");
             let promised = ctx.sql(sql).await.unwrap().schema().as_arrow().clone();
             assert_eq!(*physical(&ctx, sql).await.unwrap().schema(), promised, "{plan}");
         }

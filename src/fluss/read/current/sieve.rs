@@ -6,7 +6,6 @@
 use std::hash::BuildHasher;
 
 use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Date32Type, Int32Type, Int64Type};
 use hashbrown::DefaultHashBuilder;
 
@@ -36,16 +35,13 @@ impl Sieve {
         }
     }
 
-    /// A bit for each row of the key's columns, which is set if that key may have been added.
-    pub(crate) fn may_have(&self, key: &[ArrayRef]) -> BooleanBuffer {
-        let hashes = self.hashes(key);
-        let has = |hash: &u64| {
-            let (word, bits) = self.place(*hash);
-            self.words[word] & bits == bits
+    /// The rows of the key's columns whose keys may have been added.
+    pub(crate) fn may_have(&self, key: &[ArrayRef]) -> Vec<u32> {
+        let has = |(hash, row): (u64, u32)| {
+            let (word, bits) = self.place(hash);
+            (self.words[word] & bits == bits).then_some(row)
         };
-        let pack =
-            |rows: &[u64]| rows.iter().rev().fold(0, |bits, hash| bits << 1 | u64::from(has(hash)));
-        BooleanBuffer::new(hashes.chunks(64).map(pack).map(u64::to_le).collect(), 0, hashes.len())
+        self.hashes(key).into_iter().zip(0..).filter_map(has).collect()
     }
 
     #[inline]
@@ -109,7 +105,7 @@ mod tests {
         let mut sieve = Sieve::new(10_000, usize::MAX);
         sieve.add(&keys((0..50_000).step_by(10).collect()));
         let passed = sieve.may_have(&keys((0..50_000).collect()));
-        assert!((0..50_000).step_by(10).all(|row| passed.value(row)));
-        assert!(passed.count_set_bits() < 7_000, "{}", passed.count_set_bits());
+        assert!((0..50_000).step_by(10).all(|row| passed.binary_search(&row).is_ok()));
+        assert!(passed.len() < 7_000, "{}", passed.len());
     }
 }

@@ -156,10 +156,10 @@ impl Changed {
         let rows: Vec<u32> = match (&self.sieve, only) {
             (None, None) => (0..len as u32).collect(),
             (None, Some(only)) => only.set_indices_u32().collect(),
-            (Some(sieve), None) => sieve.may_have(key).set_indices_u32().collect(),
+            (Some(sieve), None) => sieve.may_have(key),
             (Some(sieve), Some(only)) => {
                 let rows: Vec<_> = only.set_indices_u32().collect();
-                sieve.may_have(&take(&rows)?).set_indices().map(|at| rows[at]).collect()
+                sieve.may_have(&take(&rows)?).into_iter().map(|at| rows[at as usize]).collect()
             }
         };
         let keys = table.encode_key(KeyFormat::Compacted, &table.stored_key(), &take(&rows)?)?;
