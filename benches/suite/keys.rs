@@ -1,10 +1,12 @@
 //! Reading a primary-key table: a snapshot and its tail, one key, and one partition.
 
+use std::time::Duration;
+
 use datafusion::common::ScalarValue;
 use fluss_client::format::TableName;
 
 use crate::data::{Cluster, LINEITEM, ORDERS, PK, directory, stop_cluster};
-use crate::measure::{NO_CACHE, count, expect, fetched, number, peak_memory, timed};
+use crate::measure::{NO_CACHE, count, expect, fetched, middle, number, peak_memory, timed};
 use crate::peers::{BareLookup, FlussRs, java_scan};
 use crate::report::{sizes, speeds, times};
 use crate::{Bench, Result};
@@ -14,6 +16,8 @@ const SCAN: &str = "SELECT * FROM tpch_pk.orders";
 const POINT: &str = "SELECT * FROM tpch_pk.orders WHERE o_orderkey =";
 const KEY: u8 = 7;
 const LOOKUPS: usize = 10_000;
+const PAUSE: Duration = Duration::from_secs(2);
+const PAUSES: usize = 15;
 
 pub async fn run(bench: &Bench) -> Result {
     if ["scan", "fluss-rs", "java"].iter().any(|name| bench.wants(name)) {
@@ -117,6 +121,22 @@ async fn point(cluster: &Cluster) {
     let definition = latency(async || Ok(client.table(&name).await.map(|_| 1)?)).await;
     let [definition, bare] = [definition, bare].map(|pair| pair.map(|[median, _]| median));
     times("The table's definition alone, median", &definition, "a bare request", &bare);
+
+    let ours = after_pauses(async || count(session, &sql).await).await;
+    let bare = async {
+        let mut lookup = BareLookup::connect(cluster, TABLE, KEY).await?;
+        after_pauses(async || lookup.send()).await
+    };
+    times("Point query after a pause, median", &ours, "a bare request", &bare.await);
+}
+
+async fn after_pauses(mut query: impl AsyncFnMut() -> Result<u64>) -> Result<f64> {
+    let mut seconds = Vec::new();
+    for _ in 0..PAUSES {
+        tokio::time::sleep(PAUSE).await;
+        seconds.push(timed(1, query()).await?);
+    }
+    Ok(middle(seconds))
 }
 
 async fn bare_lookups(cluster: &Cluster) -> Result<[f64; 2]> {

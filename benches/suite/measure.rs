@@ -80,7 +80,7 @@ impl Bench {
     }
 }
 
-fn middle(mut figures: Vec<f64>) -> f64 {
+pub fn middle(mut figures: Vec<f64>) -> f64 {
     figures.sort_by(f64::total_cmp);
     (figures[(figures.len() - 1) / 2] + figures[figures.len() / 2]) / 2.0
 }
