@@ -2,7 +2,7 @@
 //!
 //! A table's strings have 32-bit offsets, so a join's hash table or the keys of an aggregate would fail at
 //! 2 GiB. Views have no such end. They are made just below the operator and undone just above it, so no
-//! expression and no result sees them. Elsewhere, making them costs as much as they save.
+//! expression and no result sees them. Elsewhere, making them mostly costs what they save.
 
 use std::collections::HashSet;
 use std::sync::Arc;
