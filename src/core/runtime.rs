@@ -85,11 +85,12 @@ pub fn spawn<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + '
     Task(io().map(|io| io.spawn(work)))
 }
 
-/// Runs `work` on the I/O runtime once this future is polled.
-pub async fn run<T: Send + 'static>(
+/// Runs `work` on the I/O runtime once this future is polled. Its size does not add to the caller's.
+pub fn run<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
-) -> Result<T> {
-    spawn(work).await
+) -> impl Future<Output = Result<T>> + Send + 'static {
+    let work = Box::pin(work);
+    async move { spawn(work).await }
 }
 
 /// Starts a short computation on the caller's worker threads, or on the I/O runtime if the caller

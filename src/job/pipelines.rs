@@ -72,7 +72,8 @@ impl Run<'_> {
             }
             Ok(Some((self.open(&found.iter().collect::<Vec<_>>(), supervisor).await?, patterns)))
         });
-        supervisor.run_growing(stream::once(self.open(&first, supervisor)).chain(later)).await
+        let groups = stream::once(self.open(&first, supervisor)).chain(later);
+        supervisor.run_growing(Box::pin(groups)).await
     }
 
     fn store(&self, pipeline: &PipelineSpec) -> Option<Store> {

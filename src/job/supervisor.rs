@@ -77,11 +77,11 @@ impl<'a> Supervisor<'a> {
     }
 
     /// Runs the pipelines that `open` gives. None writes before all have been opened.
-    pub(crate) async fn run(
+    pub(crate) fn run(
         &self,
         open: impl Future<Output = Result<Vec<Pipeline>>>,
-    ) -> Result<Outcome> {
-        self.run_growing(stream::once(open)).await
+    ) -> impl Future<Output = Result<Outcome>> {
+        self.run_growing(stream::once(Box::pin(open)))
     }
 
     /// The same for the first group of `groups`. Later ones join it, for as long as any pipeline runs.

@@ -95,11 +95,10 @@ impl Pool {
         {
             return Err(error.clone());
         }
-        let opened = runtime::within(
-            deadline,
-            Channel::open(&self.address, &self.options, Arc::clone(&self.epoch)),
-        )
-        .await;
+        // Opening is rare, and its state would otherwise be part of every request's future.
+        let opening =
+            Box::pin(Channel::open(&self.address, &self.options, Arc::clone(&self.epoch)));
+        let opened = runtime::within(deadline, opening).await;
         match opened
             .unwrap_or_else(|| Err(Error::unavailable(format!("no answer within {deadline:?}"))))
         {

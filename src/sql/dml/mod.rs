@@ -140,10 +140,10 @@ async fn plan_write(
         statement = write.clone();
     }
     match statement {
-        Statement::Insert(insert) => insert::plan(planner, insert).await,
-        Statement::Merge(merge) => clauses::merge(planner, merge).await,
-        Statement::Update(update) => clauses::update(planner, update).await,
-        Statement::Delete(delete) => clauses::delete(planner, delete).await,
+        Statement::Insert(insert) => Box::pin(insert::plan(planner, insert)).await,
+        Statement::Merge(merge) => Box::pin(clauses::merge(planner, merge)).await,
+        Statement::Update(update) => Box::pin(clauses::update(planner, update)).await,
+        Statement::Delete(delete) => Box::pin(clauses::delete(planner, delete)).await,
         _ => Ok(None),
     }
 }
