@@ -56,7 +56,17 @@ impl StatisticsProvider for JoinSizes {
     }
 }
 
+/// The rows that `plan` is expected to give, if it has only our scans and operators that are known here.
+pub(super) fn rows(plan: &dyn ExecutionPlan) -> Option<f64> {
+    Size::of_all(plan).map(|size| size.rows)
+}
+
 impl Size {
+    fn of_all(plan: &dyn ExecutionPlan) -> Option<Self> {
+        let inputs = plan.children().into_iter().map(|input| Self::of_all(&**input));
+        Self::of(plan, &inputs.collect::<Option<Vec<_>>>()?.iter().collect::<Vec<_>>())
+    }
+
     fn of(plan: &dyn ExecutionPlan, inputs: &[&Self]) -> Option<Self> {
         let size = match *inputs {
             [] => {

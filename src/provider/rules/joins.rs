@@ -179,7 +179,7 @@ fn origin(expr: &Expr, operators: &[RowOperator], scan: &ScanExec) -> Option<usi
     }
 }
 
-pub(super) fn estimate(plan: &dyn ExecutionPlan) -> Option<usize> {
+fn estimate(plan: &dyn ExecutionPlan) -> Option<usize> {
     StatisticsContext::new()
         .compute(plan, &StatisticsArgs::new())
         .ok()?

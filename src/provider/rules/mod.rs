@@ -50,13 +50,10 @@ pub fn install_planner(ctx: &SessionContext) {
     for rule in rules.iter_mut().filter(|rule| rule.name() == "join_selection") {
         *rule = Arc::new(join_builds::OneTable { selection: Arc::clone(rule), memory });
     }
-    let place = |name| rules.iter().position(|rule| rule.name() == name);
     if let Some(views) = views::StringViews::within(memory)
-        && let Some(requirements) = place("EnsureRequirements")
-        && let Some(projections) = place("ProjectionPushdown")
+        && let Some(place) = rules.iter().position(|rule| rule.name() == "EnsureRequirements")
     {
-        rules.insert(projections + 1, Arc::new(views::ViewsStay));
-        rules.insert(requirements, Arc::new(views));
+        rules.insert(place, Arc::new(views));
     }
     // While aggregates push dynamic filters down, our scans must ignore all dynamic filters.
     state.config_mut().options_mut().optimizer.enable_aggregate_dynamic_filter_pushdown = false;

@@ -13,6 +13,7 @@ use datafusion::common::{JoinSide, Result};
 use datafusion::config::ConfigOptions;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{CastExpr, Column};
+use datafusion::physical_expr::projection::{ProjectionExpr, ProjectionExprs};
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
@@ -20,10 +21,10 @@ use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, InputOrderMode};
 
-use super::joins::estimate;
+use super::join_sizes;
 use crate::exec::ScanExec;
 
-/// The name of both rules.
+/// The name of the rule.
 pub const STRING_VIEWS: &str = "fluss_string_views";
 
 /// For a join, views cost no more than the copy that they spare, so only the smallest go without.
@@ -71,49 +72,6 @@ impl PhysicalOptimizerRule for StringViews {
     }
 }
 
-/// Passes the views that one join gives to the next as they are. It belongs after projections are merged.
-#[derive(Debug)]
-pub(super) struct ViewsStay;
-
-impl PhysicalOptimizerRule for ViewsStay {
-    fn name(&self) -> &str {
-        STRING_VIEWS
-    }
-
-    fn schema_check(&self) -> bool {
-        true
-    }
-
-    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
-        plan.transform_up(|node| {
-            let Some(projection) = node.downcast_ref::<ProjectionExec>() else {
-                return Ok(Transformed::no(node));
-            };
-            let (input, mut exprs) = (projection.input(), projection.expr().to_vec());
-            for it in &mut exprs {
-                it.expr = Arc::clone(made_again(&it.expr, &input.schema()).unwrap_or(&it.expr));
-            }
-            if exprs == projection.expr() {
-                return Ok(Transformed::no(node));
-            }
-            let short = ProjectionExec::try_new(exprs, Arc::clone(input))?;
-            Ok(match short.schema() == node.schema() {
-                true => Transformed::yes(Arc::new(short)),
-                false => Transformed::no(node),
-            })
-        })
-        .data()
-    }
-}
-
-/// The views that `expr` undoes and makes again, if that is all that it does.
-fn made_again<'e>(expr: &'e Expr, schema: &Schema) -> Option<&'e Expr> {
-    let outer = expr.downcast_ref::<CastExpr>()?;
-    let inner = outer.expr().downcast_ref::<CastExpr>()?;
-    let view = view_of(inner.cast_type()).filter(|view| view == outer.cast_type())?;
-    (inner.expr().data_type(schema).ok()? == view).then_some(inner.expr())
-}
-
 fn view_of(data_type: &DataType) -> Option<DataType> {
     match data_type {
         DataType::Utf8 => Some(DataType::Utf8View),
@@ -126,7 +84,7 @@ fn view_of(data_type: &DataType) -> Option<DataType> {
 fn is_large(plan: &Plan, rows: usize) -> Result<bool> {
     Ok(!plan.boundedness().is_unbounded()
         && plan.exists(|node| Ok(node.is::<ScanExec>()))?
-        && estimate(&**plan).is_none_or(|estimate| estimate >= rows))
+        && join_sizes::rows(&**plan).is_none_or(|estimate| estimate >= rows as f64))
 }
 
 /// The rows of `plan` with the types of `schema`.
@@ -141,9 +99,39 @@ fn cast_to(plan: Plan, schema: &Schema) -> Result<Plan> {
             true => column,
             false => Arc::new(CastExpr::new_with_target_field(column, Arc::clone(to), None)),
         };
-        (expr, to.name().clone())
+        ProjectionExpr::new(expr, to.name())
     });
-    Ok(Arc::new(ProjectionExec::try_new(exprs.collect::<Vec<_>>(), plan)?))
+    let exprs: ProjectionExprs = exprs.collect();
+    match passed_on(exprs.clone(), &plan)?.filter(|short| *short.schema() == *schema) {
+        Some(short) => Ok(Arc::new(short)),
+        None => Ok(Arc::new(ProjectionExec::try_new(exprs.iter().cloned(), plan)?)),
+    }
+}
+
+/// `exprs` over `input`, if an operator below has views for them: those are not undone and made again.
+fn passed_on(mut exprs: ProjectionExprs, mut input: &Plan) -> Result<Option<ProjectionExec>> {
+    // Any other expression may be costly or random, and must not be repeated.
+    let is_plain = |it: &ProjectionExpr| {
+        it.expr.downcast_ref::<CastExpr>().map_or(&it.expr, CastExpr::expr).is::<Column>()
+    };
+    while let Some(below) =
+        input.downcast_ref::<ProjectionExec>().filter(|below| below.expr().iter().all(is_plain))
+    {
+        (exprs, input) = (below.projection_expr().try_merge(&exprs)?, below.input());
+    }
+    let short = exprs.clone().try_map_exprs(|expr| {
+        Ok(Arc::clone(made_again(&expr, &input.schema()).unwrap_or(&expr)))
+    })?;
+    let project = || ProjectionExec::try_new(short.iter().cloned(), Arc::clone(input));
+    (short != exprs).then(project).transpose()
+}
+
+/// The views that `expr` undoes and makes again, if that is all that it does.
+fn made_again<'e>(expr: &'e Expr, schema: &Schema) -> Option<&'e Expr> {
+    let outer = expr.downcast_ref::<CastExpr>()?;
+    let inner = outer.expr().downcast_ref::<CastExpr>()?;
+    let view = view_of(inner.cast_type()).filter(|view| view == outer.cast_type())?;
+    (inner.expr().data_type(schema).ok()? == view).then_some(inner.expr())
 }
 
 /// `join` with views for the strings that its hash table only carries. Those that it compares keep
@@ -217,6 +205,12 @@ mod tests {
                 true,
             ),
             ("SELECT note, count(*) FROM large GROUP BY note", true),
+            // Facts stay many when they are joined to a few rows.
+            (
+                "SELECT l.note, count(*) FROM large l JOIN (SELECT DISTINCT day FROM medium) m \
+                 ON l.day = m.day GROUP BY l.note",
+                true,
+            ),
             ("SELECT DISTINCT day, note FROM large ORDER BY note", true),
             ("SELECT note, count(*) FROM medium GROUP BY note", false),
             ("SELECT note, count(*) FROM large GROUP BY ROLLUP (note)", false),
