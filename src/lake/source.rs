@@ -18,6 +18,8 @@ pub struct Description {
     pub table: String,
     /// The Fluss table's properties, among which the servers put the catalog's options.
     pub properties: BTreeMap<String, String>,
+    /// Whether Fluss still writes to the lake.
+    pub is_tiered: bool,
     pub schema: SchemaRef,
     /// Indices into `schema`.
     pub partition_key: Vec<usize>,
@@ -53,8 +55,7 @@ impl Description {
     /// An option that the catalog cannot do without.
     pub(crate) fn required(&self, key: &str) -> Result<String> {
         let value = self.catalog().remove(key).ok_or_else(|| {
-            let enabled = self.properties.get("table.datalake.enabled");
-            Error::invalid(match enabled.is_some_and(|it| it.eq_ignore_ascii_case("true")) {
+            Error::invalid(match self.is_tiered {
                 true => format!(
                     "the servers do not tell its catalog's '{key}'. Set 'client.lake.{key}'."
                 ),

@@ -86,6 +86,7 @@ impl Client {
             database: table.name.database.clone(),
             table: table.name.table.clone(),
             properties: table.definition.properties.clone(),
+            is_tiered: table.has_lake(),
             schema: Arc::clone(&table.schema),
             partition_key: table.partition_key.clone(),
             bucket_key: table.bucket_key.clone(),
