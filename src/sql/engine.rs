@@ -33,6 +33,7 @@ pub(crate) struct Engine {
     pub(crate) context: SessionContext,
     pub(crate) cluster: Cluster,
     pub(crate) access: Access,
+    pub(crate) rules: Rules,
     /// The statements named by SQL's `PREPARE`.
     pub(crate) prepared: Arc<Mutex<HashMap<String, Prepare>>>,
     pub(crate) settings: Arc<Mutex<Settings>>,
@@ -52,6 +53,19 @@ pub(crate) struct Cluster {
     pub(crate) connection: FlussConnection,
     /// The database that `USE CATALOG` chooses.
     pub(crate) database: String,
+}
+
+/// The names of a session's logical rules. One that an application has added may decide anew for each
+/// query, as one that hides rows does, so plans are kept only under those that the session was made with.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Rules(Arc<[String]>);
+
+impl Rules {
+    pub(crate) fn of(state: &SessionState) -> Self {
+        let analyzers = state.analyzer().rules.iter().map(|rule| rule.name());
+        let names = analyzers.chain(state.optimizers().iter().map(|rule| rule.name()));
+        Self(names.map(str::to_owned).collect())
+    }
 }
 
 /// A temporary table, for as long as it exists, and what it was made from.
@@ -83,6 +97,7 @@ impl Engine {
         unnest::install(&context)?;
         let cluster = Cluster { catalog: FLUSS.to_owned(), connection, database: FLUSS.to_owned() };
         let engine = Self {
+            rules: Rules::of(&context.state()),
             context,
             clusters: Arc::new(Mutex::new(vec![cluster.clone()])),
             cluster,

@@ -182,7 +182,7 @@ impl Statement {
             return Ok(None);
         };
         let types = self.parameters.fields().iter().map(|field| field.data_type().clone());
-        let make = Template::new(state, plan, types.collect());
+        let make = Template::new(state, &self.engine.rules, plan, types.collect());
         let Some(template) = self.point.template(state, make).await else { return Ok(None) };
         let values = parameters::convert_all(state, plan, &self.parameters, values.to_vec())?;
         let is_exact = |(value, to): (&ScalarValue, _)| !value.is_null() && value.data_type() == to;

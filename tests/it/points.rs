@@ -7,6 +7,7 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, lit};
 use datafusion::optimizer::AnalyzerRule;
+use datafusion_fluss::Output;
 
 use crate::support::{Db, lines};
 
@@ -48,6 +49,26 @@ async fn point_query_gives_the_rows_that_match() {
     db.refuses("SELECT w FROM t WHERE a = 1", "there is no column 'w'").await;
     db.refuses("SELECT * FROM t WHERE a = $1", "1 parameters").await;
     db.refuses("SELECT * FROM u WHERE a = 1", "does not exist").await;
+}
+
+#[tokio::test]
+async fn point_query_is_run_from_a_kept_plan_from_its_second_time_on() {
+    let db = Db::new().await;
+    db.run(TABLE).await;
+    // Only a kept plan has looked its key up by the time that the rows are handed out.
+    let has_run = |output: Output| {
+        let mut plan = output.plan().unwrap();
+        while let [child] = plan.children()[..] {
+            plan = Arc::clone(child);
+        }
+        plan.metrics().and_then(|metrics| metrics.output_rows()) == Some(1)
+    };
+    let prepared = db.session.prepare("SELECT v FROM t WHERE a = ?").await.unwrap();
+    for (key, is_kept) in [(2_i32, false), (0, true), (-1, true)] {
+        let text = db.session.sql(&format!("SELECT v FROM t WHERE a = {key}")).await.unwrap();
+        assert_eq!(has_run(text), is_kept, "{key}");
+        assert_eq!(has_run(prepared.execute(vec![key.into()]).await.unwrap()), is_kept, "{key}");
+    }
 }
 
 /// Runs a query often enough for its plan to be kept.

@@ -133,7 +133,7 @@ impl Shape {
         let Action::Plan(plan) = engine.plan(state, &tokens).await.ok()? else { return None };
         let parameters = parameters::describe(&plan).ok()?;
         let types: Vec<_> = parameters.fields().iter().map(|f| f.data_type().clone()).collect();
-        let template = Template::new(state, &plan, types).await?;
+        let template = Template::new(state, &engine.rules, &plan, types).await?;
         // A view's plan is pasted in, and only its table would be checked for changes.
         let config = state.config_options();
         let Parsed::Planned(statement, ..) = engine.parse(state, tokens().ok()?).ok()? else {

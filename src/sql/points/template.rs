@@ -1,6 +1,6 @@
 //! The optimised plan of a query of one key, and running it.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -10,12 +10,12 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, TableScan};
 use datafusion::physical_plan::{ExecutionPlan, collect};
-use datafusion::prelude::SessionContext;
 use fluss_client::read::FlussSource;
 use fluss_core::error::{Error, ErrorKind, Result};
 use fluss_provider::FlussTable;
 use fluss_provider::exec::LookupExec;
 
+use crate::engine::Rules;
 use crate::output::Output;
 
 pub(crate) struct Template {
@@ -94,10 +94,11 @@ impl Template {
     /// `None` unless `plan`, whose parameters have these types, could be a query of one key.
     pub(crate) async fn new(
         state: &SessionState,
+        own: &Rules,
         plan: &LogicalPlan,
         parameters: Vec<DataType>,
     ) -> Option<Self> {
-        let scan = scan_of(plan).filter(|_| has_only_our_rules(state))?;
+        let scan = scan_of(plan).filter(|_| Rules::of(state) == *own)?;
         let provider = source_as_provider(&scan.source).ok()?;
         let table =
             provider.downcast_ref::<FlussTable>().filter(|t| !t.primary_key().is_empty())?;
@@ -184,18 +185,4 @@ impl Template {
             Err(error) => error.map_or(Ok(None), Err),
         }
     }
-}
-
-/// A rule that an application has added may decide anew for each query, as one that hides rows does.
-fn has_only_our_rules(state: &SessionState) -> bool {
-    fn names(state: &SessionState) -> impl Iterator<Item = &str> {
-        let analyzers = state.analyzer().rules.iter().map(|rule| rule.name());
-        analyzers.chain(state.optimizers().iter().map(|rule| rule.name()))
-    }
-    static OURS: LazyLock<Vec<String>> = LazyLock::new(|| {
-        let context = SessionContext::new();
-        fluss_provider::install_planner(&context);
-        names(&context.state()).map(str::to_owned).collect()
-    });
-    names(state).eq(OURS.iter().map(String::as_str))
 }
