@@ -97,7 +97,7 @@ impl Engine {
         unnest::install(&context)?;
         let cluster = Cluster { catalog: FLUSS.to_owned(), connection, database: FLUSS.to_owned() };
         let engine = Self {
-            rules: Rules::of(&context.state()),
+            rules: Rules::of(&context.state_ref().read()),
             context,
             clusters: Arc::new(Mutex::new(vec![cluster.clone()])),
             cluster,
