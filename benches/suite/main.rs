@@ -2,7 +2,8 @@
 //!
 //! Each suite prints one Markdown table. Data sets are made on first need and kept in
 //! `BENCH_DIR`, by default `datafusion-fluss/bench` in the user's cache directory. Peak memory is
-//! read from `/proc`, so those rows need Linux.
+//! read from `/proc`, so those rows need Linux. Rows that start `fluss-sql` take the one that
+//! `FLUSS_SQL` names, if it is set, such as a release's.
 
 #![recursion_limit = "256"]
 

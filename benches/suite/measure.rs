@@ -183,9 +183,10 @@ pub fn cpu_seconds(pids: &[u32]) -> Result<f64> {
     Ok(ticks / 100.0)
 }
 
-/// The product's binary, pointed at a cluster.
+/// The product's binary, or the one that `FLUSS_SQL` names, pointed at a cluster.
 pub fn fluss_sql(servers: &str, cache: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_fluss-sql"));
+    let program = std::env::var_os("FLUSS_SQL").unwrap_or(env!("CARGO_BIN_EXE_fluss-sql").into());
+    let mut command = Command::new(program);
     command.args(["--bootstrap-servers", servers, "-q"]);
     if cache != DEFAULT_CACHE {
         command.arg("--conf").arg(format!("{CACHE_OPTION}={cache}"));
