@@ -16,12 +16,17 @@ mod views;
 
 use std::sync::Arc;
 
+use datafusion::config::ExecutionOptions;
 use datafusion::prelude::SessionContext;
 
 pub use self::merge::{Branch, Change, MergeTarget, with_column};
 pub use self::streams::LIVE_EXEC;
 pub use self::target::WriteTarget;
 pub use self::views::STRING_VIEWS;
+
+/// How many scans of a query may be planned at once. Each waits for servers, so DataFusion's one for
+/// each core would put the round trips of a join in a row.
+const PLANNED_AT_ONCE: usize = 16;
 
 /// Teaches `ctx` what a table provider alone cannot do. [`install`](crate::install) includes this.
 ///
@@ -62,6 +67,10 @@ pub fn install_planner(ctx: &SessionContext) {
     state.config_mut().options_mut().execution.skip_physical_aggregate_schema_check = true;
     // Moving the fields of structs down to the scans fails some joins on the names that it gives them.
     state.config_mut().options_mut().optimizer.enable_leaf_expression_pushdown = false;
+    let at_once = &mut state.config_mut().options_mut().execution.planning_concurrency;
+    if *at_once == ExecutionOptions::default().planning_concurrency {
+        *at_once = PLANNED_AT_ONCE.max(*at_once);
+    }
     // Joins are replaced first, before other rules reshape their inputs. Streams are checked just
     // before DataFusion's last rule, which would refuse them without saying what to do.
     rules.insert(rules.len().saturating_sub(1), Arc::new(streams::PromptStreams));
@@ -73,4 +82,27 @@ pub fn install_planner(ctx: &SessionContext) {
         .with_physical_optimizer_rules(rules)
         .with_analyzer_rule(Arc::new(dml::FlussDml))
         .build();
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::prelude::SessionConfig;
+
+    use super::*;
+
+    fn planned_at_once(config: SessionConfig) -> usize {
+        let ctx = SessionContext::new_with_config(config);
+        install_planner(&ctx);
+        ctx.copied_config().options().execution.planning_concurrency
+    }
+
+    #[test]
+    fn scans_are_planned_together_unless_the_application_has_chosen() {
+        assert!(planned_at_once(SessionConfig::new()) >= PLANNED_AT_ONCE);
+
+        let mut config = SessionConfig::new();
+        let chosen = config.options().execution.planning_concurrency + 1;
+        config.options_mut().execution.planning_concurrency = chosen;
+        assert_eq!(planned_at_once(config), chosen);
+    }
 }
