@@ -6,7 +6,7 @@
 //! | Line | Meaning |
 //! |---|---|
 //! | `-- …`, or none | A comment |
-//! | `FROM (VALUES (1, 'a'), (2, 'b')) AS t (id, s)` | The rows for the cases below it, up to the next `FROM`. The first column is `id`, and is unique. A line that starts with a space continues the line before |
+//! | `FROM (VALUES (1, 'a'), (2, 'b')) AS t (id, s)` | The rows for the cases below it, up to the next `FROM`. The first column is `id`, which is unique and gives their order. A line that starts with a space continues the line before |
 //! | `UPPER(s)` | An expression, evaluated for each row. Above the first `FROM` there is one row |
 //! | `GROUP BY g` | The cases below, up to the next `FROM`, are aggregates |
 //! | `SELECT …` | A whole query, whose rows are compared in their order |
@@ -68,8 +68,9 @@ fn read(file: &Path) -> Vec<Step> {
     let mut open = None;
     for line in text.lines().filter(|line| !line.is_empty() && !line.starts_with("--")) {
         if line.starts_with("FROM ") {
-            // Without the limit, Flink would fold each expression into each row of VALUES.
-            source = format!("FROM (SELECT * {line} LIMIT 1000) AS t");
+            // Without the limit, Flink would fold each expression into each row of VALUES. It may
+            // read those rows as a union, in any order, which `RAND(5)` and `LISTAGG` would show.
+            source = format!("FROM (SELECT * {line} ORDER BY id LIMIT 1000) AS t");
             (key, open) = ("id".to_owned(), None);
         } else if let Some(group) = line.strip_prefix("GROUP BY ") {
             (key, source, open) = (group.to_owned(), format!("{source} {line}"), None);
