@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use datafusion::common::ScalarValue;
+use datafusion_fluss::{ClientOptions, FlussConnection, FlussSession};
 use fluss_client::format::TableName;
 
 use crate::data::{Cluster, LINEITEM, ORDERS, PK, directory, stop_cluster};
@@ -14,6 +15,7 @@ use crate::{Bench, Result};
 const TABLE: &str = "tpch_pk.orders";
 const SCAN: &str = "SELECT * FROM tpch_pk.orders";
 const POINT: &str = "SELECT * FROM tpch_pk.orders WHERE o_orderkey =";
+const MAX_AGE: &str = "client.lookup.definition.max-age";
 const KEY: u8 = 7;
 const LOOKUPS: usize = 10_000;
 const PAUSE: Duration = Duration::from_secs(2);
@@ -24,7 +26,7 @@ pub async fn run(bench: &Bench) -> Result {
         full_scan(bench, &updated_orders().await?).await?;
     }
     if bench.wants("point") {
-        point(&updated_orders().await?).await;
+        point(&updated_orders().await?).await?;
     }
     if bench.wants("memory") {
         memory(&Cluster::main()?).await?;
@@ -96,38 +98,38 @@ async fn memory(cluster: &Cluster) -> Result {
     Ok(())
 }
 
-async fn point(cluster: &Cluster) {
-    let session = &cluster.session;
+async fn point(cluster: &Cluster) -> Result {
     let sql = format!("{POINT} {KEY}");
     // This first query waits for a server that has just started.
-    let _ = count(session, &sql).await;
-    let bare = bare_lookups(cluster).await;
-    let prepared = async || {
+    count(&cluster.session, &sql).await?;
+    let options = ClientOptions::new(&cluster.servers)?.with(MAX_AGE, "1min")?;
+    let trusting = FlussSession::new(FlussConnection::new(options))?;
+    for (what, session) in
+        [("Point query", &cluster.session), ("With a definition up to a minute old", &trusting)]
+    {
+        let mut lookup = BareLookup::connect(cluster, TABLE, KEY).await?;
+        let bare = latency(async || lookup.send()).await?;
+        let plain = latency(async || count(session, &sql).await).await?;
         let statement = session.prepare(&format!("{POINT} $1")).await?;
         let key = || vec![ScalarValue::Int64(Some(KEY.into()))];
-        latency(async || Ok(statement.execute(key()).await?.row_count().await?)).await
-    };
-    let plain = latency(async || count(session, &sql).await).await;
-    for (what, ours) in [("Point query", plain), ("Point query, prepared", prepared().await)] {
-        for (index, figure) in ["median", "mean"].into_iter().enumerate() {
-            let pick = |pair: &Result<[f64; 2]>| -> Result<f64> {
-                Ok(pair.as_ref().map_err(ToString::to_string)?[index])
-            };
-            times(&format!("{what}, {figure}"), &pick(&ours), "a bare request", &pick(&bare));
+        let prepared = latency(async || Ok(statement.execute(key()).await?.row_count().await?));
+        for (how, ours) in [("as text", plain), ("prepared", prepared.await?)] {
+            for (at, figure) in ["median", "mean"].into_iter().enumerate() {
+                let what = format!("{what}, {how}, {figure}");
+                times(&what, &Ok(ours[at]), "a bare request", &Ok(bare[at]));
+            }
         }
+        let ours = after_pauses(async || count(session, &sql).await).await;
+        let bare = after_pauses(async || lookup.send()).await;
+        times(&format!("{what}, after a pause, median"), &ours, "a bare request", &bare);
     }
-    // Each query asks this too, so that its plan is never stale.
-    let (client, name) = (session.connection().client(), TableName::new(PK, ORDERS.name));
+    // By default each query asks this too, so that its plan is never stale.
+    let (client, name) = (cluster.session.connection().client(), TableName::new(PK, ORDERS.name));
     let definition = latency(async || Ok(client.table(&name).await.map(|_| 1)?)).await;
-    let [definition, bare] = [definition, bare].map(|pair| pair.map(|[median, _]| median));
+    let [definition, bare] =
+        [definition, bare_lookups(cluster).await].map(|pair| pair.map(|[median, _]| median));
     times("The table's definition alone, median", &definition, "a bare request", &bare);
-
-    let ours = after_pauses(async || count(session, &sql).await).await;
-    let bare = async {
-        let mut lookup = BareLookup::connect(cluster, TABLE, KEY).await?;
-        after_pauses(async || lookup.send()).await
-    };
-    times("Point query after a pause, median", &ours, "a bare request", &bare.await);
+    Ok(())
 }
 
 async fn after_pauses(mut query: impl AsyncFnMut() -> Result<u64>) -> Result<f64> {

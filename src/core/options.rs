@@ -25,8 +25,7 @@ fn scaled(text: &str, unit: impl Fn(&str) -> Option<u64>) -> Option<u64> {
     number.parse::<u64>().ok()?.checked_mul(unit(&suffix.trim().to_lowercase())?)
 }
 
-/// A duration above zero, such as `500ms`, `30 s`, `2min`. A bare number is in ms.
-pub fn parse_duration(text: &str) -> Result<Duration> {
+fn duration(text: &str) -> Option<Duration> {
     const YEAR: u64 = 365 * 86_400_000;
     let millis = scaled(text, |unit| match unit {
         "" | "ms" | "milli" | "millis" | "millisecond" | "milliseconds" => Some(1),
@@ -36,11 +35,22 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
         "d" | "day" | "days" => Some(86_400_000),
         _ => None,
     });
-    millis.filter(|ms| *ms > 0).map(|ms| Duration::from_millis(ms.min(YEAR))).ok_or_else(|| {
+    millis.map(|ms| Duration::from_millis(ms.min(YEAR)))
+}
+
+/// A duration above zero, such as `500ms`, `30 s`, `2min`. A bare number is in ms.
+pub fn parse_duration(text: &str) -> Result<Duration> {
+    duration(text).filter(|duration| !duration.is_zero()).ok_or_else(|| {
         Error::invalid(format!(
             "'{text}' is not a duration greater than 0, such as '500ms' or '30s'"
         ))
     })
+}
+
+/// A duration that may be zero.
+pub fn parse_age(text: &str) -> Result<Duration> {
+    duration(text)
+        .ok_or_else(|| Error::invalid(format!("'{text}' is not a duration such as '0s' or '30s'")))
 }
 
 /// A number of bytes, such as `512kb`, `64 mb`, `1g`.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fluss_core::error::{Error, Result, did_you_mean};
 use fluss_core::options::{
-    Secret, either, parse_bool, parse_count, parse_duration, parse_positive, parse_size,
+    Secret, either, parse_age, parse_bool, parse_count, parse_duration, parse_positive, parse_size,
 };
 
 const PASSWORD_VARIABLE: &str = "FLUSS_PASSWORD";
@@ -43,6 +43,7 @@ pub struct ClientOptions {
     pub(crate) create_partitions: bool,
     pub(crate) lookup_batch_keys: usize,
     pub(crate) lookup_join_rows: usize,
+    definition_max_age: Duration,
     pub(crate) discovery_interval: Duration,
     pub(crate) skip_expired: bool,
     pub(crate) checks_rights: bool,
@@ -97,6 +98,7 @@ const KEYS: &[(&str, Setter)] = &[
     ("client.writer.dynamic-create-partition.enabled", field!(create_partitions, parse_bool)),
     ("client.lookup.max-batch-size", field!(lookup_batch_keys, parse_positive)),
     ("client.lookup.join.max-rows", field!(lookup_join_rows, parse_count)),
+    ("client.lookup.definition.max-age", field!(definition_max_age, parse_age)),
     ("scan.partition.discovery.interval", field!(discovery_interval, parse_duration)),
     ("auto.offset.reset", field!(skip_expired, |v| either(v, "none", "earliest"))),
     ("client.security.protocol", field!(sasl, |v| either(v, "PLAINTEXT", "SASL"))),
@@ -172,6 +174,7 @@ impl Default for ClientOptions {
             create_partitions: true,
             lookup_batch_keys: 1024,
             lookup_join_rows: 10_000,
+            definition_max_age: Duration::ZERO,
             discovery_interval: Duration::from_secs(5),
             skip_expired: false,
             checks_rights: false,
@@ -190,6 +193,11 @@ impl ClientOptions {
     /// How often a stream looks for new partitions and tables.
     pub fn discovery_interval(&self) -> Duration {
         self.discovery_interval
+    }
+
+    /// For how long a point query may go by a table's definition without asking for it again.
+    pub fn definition_max_age(&self) -> Duration {
+        self.definition_max_age
     }
 
     /// The options of `client.fs.`, without that prefix.

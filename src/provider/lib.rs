@@ -27,8 +27,8 @@ pub use self::catalog::{
 pub use self::rules::{Branch, Change, MergeTarget, with_column};
 pub use self::rules::{LIVE_EXEC, STRING_VIEWS, WriteTarget, install_planner, meaning};
 pub use self::table::{
-    ChangeStream, Checkpoint, Demand, FlussTable, FlussTableBuilder, as_fluss, narrowing,
-    over as table_over,
+    ChangeStream, Checkpoint, Demand, FlussTable, FlussTableBuilder, PointPlan, as_fluss,
+    narrowing, over as table_over,
 };
 #[cfg(feature = "pulsar")]
 pub use self::table::{PulsarTable, PulsarTableBuilder};

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use datafusion::catalog::TableProvider;
 use datafusion::execution::SessionState;
@@ -44,6 +45,8 @@ pub(crate) struct Engine {
     /// The catalogs that were dropped.
     pub(crate) dropped: Arc<Mutex<Vec<String>>>,
     pub(crate) temporaries: Arc<Mutex<Vec<Temporary>>>,
+    /// When a statement last ended that may have changed a table, or what a name means.
+    pub(crate) redefined: Arc<Mutex<Instant>>,
 }
 
 /// A catalog that is a Fluss cluster.
@@ -55,7 +58,7 @@ pub(crate) struct Cluster {
     pub(crate) database: String,
 }
 
-/// The names of a session's logical rules. One that an application has added may decide anew for each
+/// The names of a session's planner rules. One that an application has added may decide anew for each
 /// query, as one that hides rows does, so plans are kept only under those that the session was made with.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Rules(Arc<[String]>);
@@ -63,7 +66,8 @@ pub(crate) struct Rules(Arc<[String]>);
 impl Rules {
     pub(crate) fn of(state: &SessionState) -> Self {
         let analyzers = state.analyzer().rules.iter().map(|rule| rule.name());
-        let names = analyzers.chain(state.optimizers().iter().map(|rule| rule.name()));
+        let logical = analyzers.chain(state.optimizers().iter().map(|rule| rule.name()));
+        let names = logical.chain(state.physical_optimizers().iter().map(|rule| rule.name()));
         Self(names.map(str::to_owned).collect())
     }
 }
@@ -108,6 +112,7 @@ impl Engine {
             first_dialect: dialect,
             dropped: Arc::default(),
             temporaries: Arc::default(),
+            redefined: Arc::new(Mutex::new(Instant::now())),
         };
         engine.context.register_relation_planner(Arc::new(engine.hints()))?;
         Ok(engine)

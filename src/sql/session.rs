@@ -210,15 +210,17 @@ impl FlussSession {
 
     fn sql_boxed<'a>(&'a self, sql: &'a str) -> BoxFuture<'a, Result<Output>> {
         Box::pin(async move {
-            let state = self.engine.context.state();
             let is_streaming = self.engine.settings.lock().is_streaming;
-            let shape = Shape::of(sql, state.config_options(), *self.engine.dialect.lock())
-                .filter(|_| !is_streaming);
+            // A copy of the whole state would take about as long as a lookup.
+            let config = Arc::clone(self.engine.context.state_ref().read().config_options());
+            let shape =
+                Shape::of(sql, &config, *self.engine.dialect.lock()).filter(|_| !is_streaming);
             if let Some(shape) = &shape
-                && let Some(output) = self.shapes.run(&self.engine, &state, shape).await?
+                && let Some(output) = self.shapes.run(&self.engine, shape).await?
             {
                 return Ok(output);
             }
+            let state = self.engine.context.state();
             let located = |error| locate(&state, sql, error);
             let statement = Statement::plan(&self.engine, &state, sql).await.map_err(located)?;
             let output = statement.execute_in(&state, Vec::new()).await.map_err(located)?;

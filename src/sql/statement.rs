@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Instant;
 
 use arrow::datatypes::{Schema, SchemaRef};
 use chrono::{DateTime, Utc};
@@ -162,34 +163,33 @@ impl Statement {
     /// The box keeps calling crates from compiling this future again and proving it `Send`.
     fn execute_boxed(&self, values: Vec<ScalarValue>) -> BoxFuture<'_, Result<Output>> {
         Box::pin(async move {
-            let state = self.engine.context.state();
-            if let Some(output) = self.run_point(&state, &values).await? {
+            if let Some(output) = self.run_point(&values).await? {
                 return Ok(output);
             }
-            let output = self.execute_in(&state, values).await?;
+            let output = self.execute_in(&self.engine.context.state(), values).await?;
             self.point.note(&output);
             Ok(output)
         })
     }
 
     /// The rows from the plan that is kept for a query of one key, if there is one and it holds.
-    async fn run_point(
-        &self,
-        state: &SessionState,
-        values: &[ScalarValue],
-    ) -> Result<Option<Output>> {
+    async fn run_point(&self, values: &[ScalarValue]) -> Result<Option<Output>> {
         let (Action::Plan(plan), false) = (self.action.as_ref(), self.settings.is_streaming) else {
             return Ok(None);
         };
-        let types = self.parameters.fields().iter().map(|field| field.data_type().clone());
-        let make = Template::new(state, &self.engine.rules, plan, types.collect());
-        let Some(template) = self.point.template(state, make).await else { return Ok(None) };
-        let values = parameters::convert_all(state, plan, &self.parameters, values.to_vec())?;
+        let engine = &self.engine;
+        let make = async {
+            let types = self.parameters.fields().iter().map(|field| field.data_type().clone());
+            Template::new(engine.context.state(), &engine.rules, plan, types.collect()).await
+        };
+        let Some(template) = self.point.template(engine, make).await else { return Ok(None) };
+        let values =
+            parameters::convert_all(&template.state, plan, &self.parameters, values.to_vec())?;
         let is_exact = |(value, to): (&ScalarValue, _)| !value.is_null() && value.data_type() == to;
         if !values.iter().zip(template.parameters.iter().cloned()).all(is_exact) {
             return Ok(None);
         }
-        let output = template.run_prepared(state, values).await?;
+        let output = template.run_prepared(engine, &values).await?;
         if output.is_none() {
             self.point.forget();
         }
@@ -201,6 +201,14 @@ impl Statement {
         state: &SessionState,
         values: Vec<ScalarValue>,
     ) -> Result<Output> {
+        let output = self.run(state, values).await;
+        if self.kind() == StatementKind::Command || matches!(*self.action, Action::CreateAs(..)) {
+            *self.engine.redefined.lock() = Instant::now();
+        }
+        output
+    }
+
+    async fn run(&self, state: &SessionState, values: Vec<ScalarValue>) -> Result<Output> {
         let engine = &self.engine;
         match self.action.as_ref() {
             Action::Plan(plan) => {

@@ -72,6 +72,11 @@ impl Lookups {
         &self.schemas.table
     }
 
+    /// Whether a row has been found that was written after a column was added to [`Self::table`].
+    pub fn has_met_later_schema(&self) -> bool {
+        self.schemas.has_later()
+    }
+
     /// `key` or `prefix`, for plans.
     pub fn way(&self) -> &'static str {
         if self.is_prefix { "prefix" } else { "key" }

@@ -49,6 +49,11 @@ impl Schemas {
         futures::future::try_join_all(ids.map(|id| self.load(client, id))).await.map(drop)
     }
 
+    /// Whether a version after the table's own has been loaded.
+    pub(crate) fn has_later(&self) -> bool {
+        self.versions.read().keys().any(|id| i32::from(*id) > self.table.schema_id)
+    }
+
     pub(crate) fn types(&self, id: i16) -> Result<Arc<[SqlType]>> {
         let types = self.versions.read().get(&id).cloned();
         types.ok_or_else(|| self.table.changed(format_args!("got schema {id}")))

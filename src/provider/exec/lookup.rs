@@ -3,10 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef};
+use arrow::array::{Array, ArrayRef, RecordBatch, Scalar};
+use arrow::compute::filter_record_batch;
+use arrow::compute::kernels::cmp::eq;
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{DataFusionError, Result, Statistics};
+use datafusion::common::{Result, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
@@ -26,12 +28,34 @@ const KEYS_PER_BATCH: usize = 4096;
 
 #[derive(Debug)]
 pub struct LookupExec {
+    wanted: Arc<Wanted>,
+    properties: Arc<PlanProperties>,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+#[derive(Debug)]
+struct Wanted {
     lookups: Lookups,
     /// One array for each of the lookup's columns. No key is there twice.
     keys: Vec<ArrayRef>,
     projection: Vec<usize>,
-    properties: Arc<PlanProperties>,
-    metrics: ExecutionPlanMetricsSet,
+    /// Columns of the source, each with the one value that a row must have in it.
+    equal: Vec<(usize, ArrayRef)>,
+}
+
+impl Wanted {
+    /// The rows for `count` of the keys, from `start` on.
+    async fn get(&self, start: usize, count: usize) -> Result<RecordBatch> {
+        let keys: Vec<_> = self.keys.iter().map(|key| key.slice(start, count)).collect();
+        let tested = self.equal.iter().map(|(column, _)| column);
+        let columns: Vec<_> = self.projection.iter().chain(tested).copied().collect();
+        let mut rows = self.lookups.get(&keys, &columns).await?;
+        for (_, value) in self.equal.iter().rev() {
+            let column = rows.remove_column(rows.num_columns() - 1);
+            rows = filter_record_batch(&rows, &eq(&column, &Scalar::new(value))?)?;
+        }
+        Ok(rows)
+    }
 }
 
 impl LookupExec {
@@ -48,17 +72,33 @@ impl LookupExec {
             Boundedness::Bounded,
         );
         let properties = Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative));
-        Ok(Self { lookups, keys, projection, properties, metrics: ExecutionPlanMetricsSet::new() })
+        let wanted = Arc::new(Wanted { lookups, keys, projection, equal: Vec::new() });
+        Ok(Self { wanted, properties, metrics: ExecutionPlanMetricsSet::new() })
+    }
+
+    /// The same lookup of other keys, for the rows whose columns have the values in `equal`.
+    pub(crate) fn again(&self, keys: Vec<ArrayRef>, equal: Vec<(usize, ArrayRef)>) -> Self {
+        let (lookups, projection) = (self.lookups().clone(), self.wanted.projection.clone());
+        Self {
+            wanted: Arc::new(Wanted { lookups, keys, projection, equal }),
+            properties: Arc::clone(&self.properties),
+            metrics: ExecutionPlanMetricsSet::new(),
+        }
+    }
+
+    pub(crate) fn lookups(&self) -> &Lookups {
+        &self.wanted.lookups
     }
 
     fn key_count(&self) -> usize {
-        self.keys.first().map_or(0, Array::len)
+        self.wanted.keys.first().map_or(0, Array::len)
     }
 }
 
 impl DisplayAs for LookupExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        let (table, way, keys) = (&self.lookups.table().name, self.lookups.way(), self.key_count());
+        let (table, way, keys) =
+            (&self.lookups().table().name, self.lookups().way(), self.key_count());
         match format {
             DisplayFormatType::TreeRender => write!(f, "table={table}\nlookup={way}\nkeys={keys}"),
             _ => write!(f, "FlussLookupExec: {table}, lookup={way}, keys={keys}"),
@@ -94,20 +134,10 @@ impl ExecutionPlan for LookupExec {
     }
 
     fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (count, shared) = (
-            self.key_count(),
-            Arc::new((self.lookups.clone(), self.keys.clone(), self.projection.clone())),
-        );
+        let (count, wanted) = (self.key_count(), Arc::clone(&self.wanted));
         let batches = stream::iter((0..count).step_by(KEYS_PER_BATCH)).then(move |start| {
-            let shared = Arc::clone(&shared);
-            async move {
-                let (lookups, keys, projection) = &*shared;
-                let keys: Vec<_> = keys
-                    .iter()
-                    .map(|key| key.slice(start, KEYS_PER_BATCH.min(count - start)))
-                    .collect();
-                lookups.get(&keys, projection).await.map_err(DataFusionError::from)
-            }
+            let wanted = Arc::clone(&wanted);
+            async move { wanted.get(start, KEYS_PER_BATCH.min(count - start)).await }
         });
         let baseline = BaselineMetrics::new(&self.metrics, 0);
         Ok(Box::pin(RecordBatchStreamAdapter::new(

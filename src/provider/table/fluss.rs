@@ -58,8 +58,6 @@ pub struct FlussTable {
     omitted: Expr,
     made: Instant,
     used: AtomicBool,
-    /// Whether the holder checks the metadata, so that no statement need look it up.
-    is_vouched_for: bool,
 }
 
 /// Says what a [`FlussTable`] reads. By default that is the log, from its earliest offset to its
@@ -148,15 +146,7 @@ impl FlussTable {
             omitted: write::omitted(),
             made: Instant::now(),
             used: AtomicBool::new(false),
-            is_vouched_for: false,
         }
-    }
-
-    /// A provider that never looks its table up again. The caller must make sure that the table is
-    /// unchanged before it believes a result.
-    #[doc(hidden)]
-    pub fn vouched_for(source: FlussSource) -> Self {
-        Self { is_vouched_for: true, ..Self::new(source) }
     }
 
     /// The columns of the table's primary key; none for a log table.
@@ -204,7 +194,7 @@ impl FlussTable {
     #[doc(hidden)]
     pub async fn live(&self) -> Result<FlussSource> {
         let is_fresh = !self.used.swap(true, Ordering::Relaxed) && self.made.elapsed() < FRESH;
-        match is_fresh || self.is_vouched_for {
+        match is_fresh {
             true => Ok(self.source.clone()),
             false => self.source.reload().await,
         }

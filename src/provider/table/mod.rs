@@ -4,6 +4,7 @@ mod changes;
 mod checkpoint;
 mod fluss;
 mod origin;
+mod point;
 #[cfg(feature = "pulsar")]
 mod pulsar;
 mod pushdown;
@@ -20,6 +21,7 @@ pub use self::checkpoint::Checkpoint;
 pub use self::fluss::{FlussTable, FlussTableBuilder};
 pub use self::origin::as_fluss;
 pub(crate) use self::origin::source_of;
+pub use self::point::PointPlan;
 #[cfg(feature = "pulsar")]
 pub use self::pulsar::{PulsarTable, PulsarTableBuilder};
 pub use self::pushdown::narrowing;

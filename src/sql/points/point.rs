@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use datafusion::execution::SessionState;
+use fluss_provider::PointPlan;
 use parking_lot::Mutex;
 
-use super::template::{Template, is_lookup};
+use super::template::Template;
+use crate::engine::Engine;
 use crate::output::Output;
 
 #[derive(Default)]
@@ -24,7 +25,7 @@ enum Known {
 impl Point {
     /// Takes note of a run that was planned afresh, and tells whether that looked keys up.
     pub(crate) fn note(&self, output: &Output) -> bool {
-        let is_lookup = output.plan().as_ref().is_some_and(is_lookup);
+        let is_lookup = output.plan().as_ref().and_then(PointPlan::lookup_of).is_some();
         if let known @ Known::Nothing = &mut *self.0.lock()
             && is_lookup
         {
@@ -33,16 +34,18 @@ impl Point {
         is_lookup
     }
 
-    /// The template for `state`, from `make` if it is time for a new one.
+    /// The template for the session as it is, from `make` if it is time for a new one.
     pub(crate) async fn template(
         &self,
-        state: &SessionState,
+        engine: &Engine,
         make: impl Future<Output = Option<Template>>,
     ) -> Option<Arc<Template>> {
         let known = self.0.lock().clone();
         match known {
             Known::Nothing | Known::Unsuitable => None,
-            Known::Planned(template) if template.suits(state) => Some(template),
+            Known::Planned(template) if template.suits(&engine.context.state_ref().read()) => {
+                Some(template)
+            }
             Known::Lookup | Known::Planned(_) => {
                 let template = Box::pin(make).await.map(Arc::new);
                 *self.0.lock() = template.clone().map_or(Known::Unsuitable, Known::Planned);

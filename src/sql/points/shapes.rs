@@ -6,7 +6,6 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::config::ConfigOptions;
-use datafusion::execution::SessionState;
 use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Whitespace};
 use fluss_core::error::Result;
@@ -44,18 +43,13 @@ impl Default for Shapes {
 
 impl Shapes {
     /// The rows of a statement from the plan that is kept for its shape, if there is one and it holds.
-    pub(crate) async fn run(
-        &self,
-        engine: &Engine,
-        state: &SessionState,
-        shape: &Shape,
-    ) -> Result<Option<Output>> {
+    pub(crate) async fn run(&self, engine: &Engine, shape: &Shape) -> Result<Option<Output>> {
         let Some(point) = self.0.lock().get(&shape.tokens).cloned() else { return Ok(None) };
-        let Some(template) = point.template(state, shape.template(engine, state)).await else {
+        let Some(template) = point.template(engine, shape.template(engine)).await else {
             return Ok(None);
         };
         let Some(values) = shape.values(&template.parameters) else { return Ok(None) };
-        let output = template.run_by_name(state, values).await?;
+        let output = template.run_by_name(engine, &values).await?;
         if output.is_none() {
             point.forget();
         }
@@ -128,15 +122,17 @@ impl Shape {
         self.literals.iter().zip(types).map(value).collect()
     }
 
-    async fn template(&self, engine: &Engine, state: &SessionState) -> Option<Template> {
+    async fn template(&self, engine: &Engine) -> Option<Template> {
+        let state = engine.context.state();
         let tokens = || Ok(self.tokens.iter().cloned().map(TokenWithSpan::wrap).collect());
-        let Action::Plan(plan) = engine.plan(state, &tokens).await.ok()? else { return None };
+        let Action::Plan(plan) = engine.plan(&state, &tokens).await.ok()? else { return None };
         let parameters = parameters::describe(&plan).ok()?;
         let types: Vec<_> = parameters.fields().iter().map(|f| f.data_type().clone()).collect();
         let template = Template::new(state, &engine.rules, &plan, types).await?;
         // A view's plan is pasted in, and only its table would be checked for changes.
-        let config = state.config_options();
-        let Parsed::Planned(statement, ..) = engine.parse(state, tokens().ok()?).ok()? else {
+        let config = template.state.config_options();
+        let Parsed::Planned(statement, ..) = engine.parse(&template.state, tokens().ok()?).ok()?
+        else {
             return None;
         };
         let [name] = <[_; 1]>::try_from(Relations::of(&statement).tables).ok()?;

@@ -97,6 +97,10 @@ async fn dropped_partitions_stay_in_the_table(format: LakeFormat) {
         let (id, v) =
             table.rows.iter().map(|(id, v)| (*id, *v)).find(|(id, _)| id % 3 == 0).unwrap();
         let v = v.to_string();
+        // The plan that is kept for a partition in Fluss must not serve one in the lake.
+        for _ in 0..3 {
+            db.check(&format!("SELECT v FROM {name} WHERE id = -1 AND p = 'b'"), &[]).await;
+        }
         db.check(&format!("SELECT v FROM {name} WHERE id = {id} AND p = 'a'"), &[&v]).await;
         db.check(
             &format!("SELECT v FROM (VALUES ({id}, 'a')) s(id, p) JOIN {name} USING (id, p)"),
