@@ -21,8 +21,8 @@ mod testing;
 
 pub use self::catalog::{
     Arguments, CATALOG, Dress, FlussCatalog, FlussTableFactory, install, install_fluss,
-    install_scan, is_stream, is_system_table, no_system_table, plan_call, source_behind, travel,
-    with_calls, with_dress,
+    install_scan, is_stream, is_system_table, no_system_table, plan_call, source_behind,
+    statement_to_plan, travel, with_calls, with_dress,
 };
 pub use self::rules::{Branch, Change, MergeTarget, with_column};
 pub use self::rules::{LIVE_EXEC, STRING_VIEWS, WriteTarget, install_planner, meaning};

@@ -16,7 +16,7 @@ use datafusion::sql::parser::Statement as Ast;
 use datafusion::sql::sqlparser::ast::{Query, SetExpr, Statement, Visit, Visitor};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
-use fluss_provider::with_calls;
+use fluss_provider::{statement_to_plan, with_calls};
 
 use crate::select_names::inserted;
 
@@ -37,7 +37,7 @@ pub(crate) async fn plan(
         rewritten = apart.err();
     }
     // A list whose rows have no type in common can still be cast to the table's types.
-    let plan = with_calls(calls, state.statement_to_plan(statement)).await;
+    let plan = with_calls(calls, statement_to_plan(state, statement)).await;
     plan.map_err(|error| rewritten.unwrap_or(error))
 }
 
@@ -52,7 +52,7 @@ async fn plan_apart(
         let mut query = Parser::new(&GenericDialect).try_with_sql(&text)?.parse_query()?;
         std::mem::swap(source, &mut *query);
         let query = Ast::Statement(Box::new(Statement::Query(query)));
-        let rows = with_calls(calls, state.statement_to_plan(query)).await?;
+        let rows = with_calls(calls, statement_to_plan(&state, query)).await?;
         let columns = rows.schema().columns().into_iter().enumerate();
         let columns =
             columns.map(|(place, column)| Expr::Column(column).alias(format!("c{place}")));

@@ -18,6 +18,7 @@ mod live;
 mod log_tables;
 mod manual;
 mod merges;
+mod moments;
 mod offsets;
 mod operations;
 mod oracles;

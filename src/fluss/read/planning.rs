@@ -1,14 +1,17 @@
 //! Resolves the cursors of a read to the splits of one table.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use fluss_core::error::{Error, ErrorKind, Result};
 use fluss_core::source::{RowCount, SplitId};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::FutureExt;
 
 use super::cursor::{StartCursor, StopCursor};
 use super::layout::Shape;
+use super::marks::from_rows;
+use super::moment::{Marks, Moment};
 use super::position::{BucketEnd, BucketPosition, BucketSplit, Merge};
+use super::spec::ReadSpec;
 use super::tables::FlussSource;
 use crate::meta::{Bucket, OffsetKind, Partition, Snapshot, TableInfo};
 
@@ -40,28 +43,22 @@ impl Default for Planning {
     }
 }
 
-/// Where one bucket's log stands.
-pub(super) struct Marks {
-    pub(super) earliest: i64,
-    pub(super) latest: i64,
-    pub(super) snapshot: Option<Snapshot>,
-    /// The offset at each time that the read names, unless that time is still to come.
-    times: HashMap<i64, i64>,
-    /// In a read as of a time, the offset at that time, once the log has proved to tell it.
-    pub(super) past: Option<i64>,
-}
-
-impl Marks {
-    /// The first offset that the log has from a time that the read names.
-    pub(super) fn at(&self, millis: i64) -> Option<i64> {
-        self.times.get(&millis).copied()
-    }
-}
-
 impl FlussSource {
+    async fn partitions(&self, table: &TableInfo) -> Result<Vec<Partition>> {
+        // With a lake, the list must be later than the scan's own look at that.
+        if table.has_lake() {
+            return self.client().partitions(table).await;
+        }
+        let seen = Moment::seen(self.connection(), table);
+        match &mut seen.lock().await.partitions {
+            Some(known) => Ok(known.clone()),
+            unknown => Ok(unknown.insert(self.client().partitions(table).await?).clone()),
+        }
+    }
+
     pub(super) async fn ids(&self, table: &TableInfo) -> Result<Ids> {
         let partitions = match table.is_partitioned() {
-            true => self.client().partitions(table).await?.into_iter().map(Some).collect(),
+            true => self.partitions(table).await?.into_iter().map(Some).collect(),
             false => vec![None],
         };
         let mut by_count = HashMap::new();
@@ -113,54 +110,6 @@ impl FlussSource {
         }
         let split = BucketSplit { id, position, end };
         Ok(if from_rows(table, start) { split } else { self.narrow(split, marks) })
-    }
-
-    pub(super) async fn marks(
-        &self,
-        table: &TableInfo,
-        ids: &[SplitId],
-        start: &StartCursor,
-    ) -> Result<Vec<Marks>> {
-        let client = self.client();
-        let buckets: Vec<Bucket> = ids.iter().map(Bucket::from).collect();
-        let partitions: BTreeSet<_> =
-            ids.iter().filter(|_| from_rows(table, start)).map(|id| id.partition.clone()).collect();
-        let snapshots = stream::iter(partitions).map(|p| async move {
-            Ok::<_, Error>((client.snapshots(table, p.as_ref()).await?, p))
-        });
-        let snapshots = snapshots.buffer_unordered(32).map_ok(|(found, p)| (p, found));
-
-        client.locate(table, &buckets).await?;
-        let mut times = BTreeSet::from([self.narrowing.times.start, self.narrowing.times.end]);
-        times.retain(|time| ![i64::MIN, i64::MAX].contains(time));
-        if let StartCursor::Timestamp(time) = start {
-            times.insert(*time);
-        }
-        if let StopCursor::Timestamp(time) = self.spec().stop {
-            times.insert(time);
-        }
-        times.extend(self.spec().shape.time());
-        let mut at_times = Vec::new();
-        for time in times {
-            at_times.push((time, client.offsets_at(table, &buckets, time).await?));
-        }
-        // A snapshot can so be ahead of the latest offset, and then the read goes up to the snapshot.
-        let (snapshots, earliest, latest) = futures::try_join!(
-            snapshots.try_collect::<BTreeMap<_, _>>(),
-            client.offsets(table, &buckets, OffsetKind::Earliest),
-            client.offsets(table, &buckets, OffsetKind::Latest),
-        )?;
-        let marks = ids.iter().enumerate().map(|(i, id)| Marks {
-            earliest: earliest[i].min(latest[i]),
-            latest: latest[i],
-            snapshot: snapshots.get(&id.partition).and_then(|found| found.get(&id.bucket)).copied(),
-            times: at_times
-                .iter()
-                .filter_map(|(time, offsets)| Some((*time, offsets[i]?.min(latest[i]))))
-                .collect(),
-            past: None,
-        });
-        Ok(marks.collect())
     }
 
     fn position(
@@ -251,8 +200,37 @@ impl FlussSource {
         split
     }
 
-    /// How many rows `splits` of `table` hold.
-    pub(super) async fn count(&self, table: &TableInfo, splits: &[BucketSplit]) -> RowCount {
+    /// The splits for `ids`, without a lake, and how many rows they hold.
+    pub(super) async fn counted_splits(
+        &self,
+        table: &TableInfo,
+        ids: Vec<SplitId>,
+    ) -> Result<(Vec<BucketSplit>, RowCount)> {
+        let ReadSpec { start, stop, .. } = self.spec();
+        if self.narrowing.count_only || !self.is_counted(table) || *stop == StopCursor::Never {
+            let splits = self.splits(table, ids, start).await?;
+            let rows = self.count(table, &splits).await;
+            return Ok((splits, rows));
+        }
+        // An estimate need not wait for the offsets.
+        let buckets: Vec<_> = ids.iter().map(Bucket::from).collect();
+        self.client().locate(table, &buckets).await?;
+        let counted = self.client().row_count(table, &buckets).map(Ok);
+        let (splits, counted) = futures::try_join!(self.splits(table, ids, start), counted)?;
+        let rows = match (Self::span(table, &splits), counted) {
+            (RowCount::About(_), Some(rows)) => RowCount::About(rows),
+            (span, _) => span,
+        };
+        Ok((splits, rows))
+    }
+
+    /// Whether the read gives the rows that servers count.
+    fn is_counted(&self, table: &TableInfo) -> bool {
+        self.spec().shape.is_current() && table.has_primary_key()
+    }
+
+    /// How many rows `splits` of `table` hold, going by their offsets.
+    fn span(table: &TableInfo, splits: &[BucketSplit]) -> RowCount {
         let span = |split: &BucketSplit| match (split.position, split.end) {
             (BucketPosition::Current(_) | BucketPosition::Lake(_), BucketEnd::Offset(end)) => {
                 u64::try_from(end).ok()
@@ -275,13 +253,17 @@ impl FlussSource {
         {
             return RowCount::Exact(offsets);
         }
-        if !self.spec().shape.is_current() || !table.has_primary_key() {
-            return RowCount::About(offsets);
+        RowCount::About(offsets)
+    }
+
+    /// How many rows `splits` of `table` hold.
+    pub(super) async fn count(&self, table: &TableInfo, splits: &[BucketSplit]) -> RowCount {
+        let span = Self::span(table, splits);
+        if !matches!(span, RowCount::About(_)) || !self.is_counted(table) {
+            return span;
         }
         let buckets: Vec<_> = splits.iter().map(|split| Bucket::from(&split.id)).collect();
-        let Some(rows) = self.client().row_count(table, &buckets).await else {
-            return RowCount::About(offsets);
-        };
+        let Some(rows) = self.client().row_count(table, &buckets).await else { return span };
         // The servers count the present rows, which are the planned rows only if nothing was
         // written since.
         let unchanged = |now: Vec<i64>| {
@@ -294,9 +276,4 @@ impl FlussSource {
             false => RowCount::About(rows),
         }
     }
-}
-
-/// Whether a read begins with current rows.
-fn from_rows(table: &TableInfo, start: &StartCursor) -> bool {
-    *start == StartCursor::Full && table.has_primary_key()
 }

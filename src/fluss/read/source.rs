@@ -40,8 +40,7 @@ impl FlussSource {
             return self.unite(table, self.survey(table).await?).await;
         }
         let ids = self.ids(table).await?;
-        let splits = self.splits(table, ids.wanted, start).await?;
-        let rows = self.count(table, &splits).await;
+        let (splits, rows) = self.counted_splits(table, ids.wanted).await?;
         Ok(Planning { splits, pruned: ids.pruned, rows, ..Planning::default() })
     }
 

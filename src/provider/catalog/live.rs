@@ -14,7 +14,7 @@ use futures::future::{self, BoxFuture};
 use parking_lot::RwLock;
 
 use super::connector::function_name;
-use super::{relations, system};
+use super::{ahead, relations, system};
 use crate::connectors;
 
 /// The name under which [`install`](crate::install) registers a cluster.
@@ -115,6 +115,16 @@ impl Database {
         self.local.read().get(&self.name)?.get(name).cloned()
     }
 
+    /// The table of the cluster that a name in this catalog can mean.
+    fn in_fluss(&self, database: &str, name: &str) -> Option<TableName> {
+        let table = TableName::new(database, name.split_once('$').map_or(name, |it| it.0));
+        let is_local = self.local.read().get(database).is_some_and(|all| all.contains_key(name));
+        // DataFusion asks for the names of files and of table functions too.
+        let is_called =
+            CALLS.try_with(|calls| calls.iter().any(|call| call == name)).unwrap_or(false);
+        (table.is_valid() && !is_local && !is_called).then_some(table)
+    }
+
     fn find<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Found> {
         Box::pin(async move {
             if let Some(local) = self.local(name) {
@@ -123,17 +133,13 @@ impl Database {
             if let Some(system) = system::find(&self.connection, &self.name, name).await? {
                 return Ok(Some(system));
             }
-            let (table, relation) = name
-                .split_once('$')
-                .map_or((name, None), |(table, relation)| (table, Some(relation)));
-            let table = TableName::new(&self.name, table);
-            // DataFusion asks for the names of files and of table functions too.
-            let is_called =
-                CALLS.try_with(|calls| calls.iter().any(|call| call == name)).unwrap_or(false);
-            if !table.is_valid() || is_called {
-                return Ok(None);
-            }
-            match self.connection.client().find_table(&table).await {
+            let Some(table) = self.in_fluss(&self.name, name) else { return Ok(None) };
+            let relation = name.split_once('$').map(|(_, relation)| relation);
+            let in_fluss = |database: &str, name: &str| {
+                let is_built_in = ["information_schema", "sys"].contains(&database);
+                self.in_fluss(database, name).filter(|_| !is_built_in)
+            };
+            match ahead::find(&self.connection, &table, name, in_fluss).await {
                 Ok(table) => {
                     let table = relations::relation(&self.connection, table, relation).await?;
                     let dressed = DRESS.try_with(|dress| dress(Arc::clone(&table)));

@@ -1,5 +1,6 @@
 //! A cluster as a catalog, with its `$` relations, system tables, `STORED AS FLUSS` and `fluss_scan`.
 
+mod ahead;
 mod arguments;
 mod call;
 mod connector;
@@ -16,6 +17,7 @@ use datafusion::prelude::SessionContext;
 use fluss_client::FlussConnection;
 use fluss_core::error::Result;
 
+pub use self::ahead::statement_to_plan;
 pub use self::arguments::Arguments;
 pub use self::call::{is_stream, plan_call, source_behind};
 pub use self::factory::FlussTableFactory;

@@ -87,10 +87,11 @@ fn replace(plan: &Plan, side: JoinSide, written: Option<i64>) -> Option<JoinExec
         .cloned()
         .map(|(left, right)| if side == JoinSide::Left { (left, right) } else { (right, left) });
     let (keys, other_keys): (Vec<_>, Vec<_>) = pairs.unzip();
-    // A lookup would see the statement's own writes, where a scan is pinned before them.
+    // A lookup would see the statement's own writes, or a later state than the input's scan of that table.
     let is_safe = |(_, matches): &(_, Matches)| {
-        input.boundedness().is_unbounded()
-            || !matches!(matches, Matches::Lookup { lookups, .. } if Some(lookups.table().id) == written)
+        let Matches::Lookup { lookups, .. } = matches else { return true };
+        let table = lookups.table().id;
+        input.boundedness().is_unbounded() || !(Some(table) == written || scans(input, table))
     };
     let (keys, matches) = match lookup(input, &keys, other, &other_keys).filter(is_safe) {
         Some(found) => found,
@@ -100,6 +101,16 @@ fn replace(plan: &Plan, side: JoinSide, written: Option<i64>) -> Option<JoinExec
         None => return None,
     };
     Some(JoinExec::new(Arc::clone(plan), Arc::clone(input), side, keys, matches))
+}
+
+/// Whether `plan` scans the table with this id.
+fn scans(plan: &Plan, table: i64) -> bool {
+    let is_scan = |node: &Plan| {
+        let source = node.downcast_ref::<ScanExec>().map(|scan| &**scan.source() as &dyn Any);
+        let source = source.and_then(<dyn Any>::downcast_ref::<FlussSource>);
+        Ok(source.is_some_and(|source| source.tables().iter().any(|it| it.id == table)))
+    };
+    plan.exists(is_scan).unwrap_or(true)
 }
 
 /// How to get the rows of `other` by lookup, and the input's expressions for their keys.
@@ -221,6 +232,7 @@ mod tests {
             "large v JOIN keyed t ON t.k = v.k",
             "(VALUES ('a')) v(note) JOIN keyed t ON t.note = v.note",
             "(VALUES (1)) v(k) FULL JOIN keyed t ON t.k = v.k",
+            "(SELECT k FROM keyed LIMIT 5) v JOIN keyed t ON t.k = v.k",
         ] {
             let plan = explain(&ctx, &format!("SELECT t.day FROM {join}")).await;
             assert!(plan.contains("HashJoinExec") && !plan.contains("FlussJoinExec"), "{plan}");

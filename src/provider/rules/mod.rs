@@ -6,6 +6,7 @@ mod join_sizes;
 mod joins;
 pub mod meaning;
 mod merge;
+mod moment;
 mod scan_filters;
 mod streams;
 mod target;
@@ -36,6 +37,7 @@ const PLANNED_AT_ONCE: usize = 16;
 ///   the rows for one key.
 /// - Exact comparisons and decimal arithmetic, the session's time zone, and corrections of other
 ///   answers that DataFusion gets wrong. These apply to every table of `ctx`.
+/// - Reading a table at the same offsets in all scans of a query.
 /// - Joins that look keys up, joins that emit a stream's rows at once, and advice for a query on
 ///   a stream that could never emit.
 pub fn install_planner(ctx: &SessionContext) {
@@ -78,6 +80,7 @@ pub fn install_planner(ctx: &SessionContext) {
     rules.insert(1, Arc::new(scan_filters::FiltersIntoScans));
     rules.extend(crate::memory::rule(state.runtime_env()));
     *state = meaning::added_to(&state)
+        .with_query_planner(Arc::new(moment::AtOneMoment(Arc::clone(state.query_planner()))))
         .with_session_id(state.session_id().to_owned())
         .with_physical_optimizer_rules(rules)
         .with_analyzer_rule(Arc::new(dml::FlussDml))

@@ -1,7 +1,6 @@
 //! The table provider, and its builder.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use arrow::datatypes::SchemaRef;
@@ -13,7 +12,7 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use fluss_client::FlussConnection;
 use fluss_client::read::{
-    FlussSource, Lookups, ReadOptions, ReadSpec, Shape, StartCursor, StopCursor,
+    FlussSource, Lookups, Moment, ReadOptions, ReadSpec, Shape, StartCursor, StopCursor,
 };
 use fluss_client::write::Operation;
 use fluss_core::error::Result;
@@ -57,7 +56,8 @@ pub struct FlussTable {
     constraints: Constraints,
     omitted: Expr,
     made: Instant,
-    used: AtomicBool,
+    /// Set at its first use, to the query that was being planned.
+    first_use: OnceLock<Option<u64>>,
 }
 
 /// Says what a [`FlussTable`] reads. By default that is the log, from its earliest offset to its
@@ -145,7 +145,7 @@ impl FlussTable {
             constraints,
             omitted: write::omitted(),
             made: Instant::now(),
-            used: AtomicBool::new(false),
+            first_use: OnceLock::new(),
         }
     }
 
@@ -193,8 +193,10 @@ impl FlussTable {
     /// one statement is spared a second look.
     #[doc(hidden)]
     pub async fn live(&self) -> Result<FlussSource> {
-        let is_fresh = !self.used.swap(true, Ordering::Relaxed) && self.made.elapsed() < FRESH;
-        match is_fresh {
+        let query = Moment::id();
+        let is_first = self.first_use.set(query).is_ok()
+            || query.is_some() && self.first_use.get() == Some(&query);
+        match is_first && self.made.elapsed() < FRESH {
             true => Ok(self.source.clone()),
             false => self.source.reload().await,
         }

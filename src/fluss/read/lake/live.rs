@@ -6,7 +6,7 @@ use fluss_lake::Share;
 
 use crate::meta::{Bucket, TableInfo, Tiered};
 use crate::read::cursor::StartCursor;
-use crate::read::planning::Marks;
+use crate::read::moment::Marks;
 use crate::read::tables::FlussSource;
 
 pub(super) struct Live {

@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::travel::Travel;
 use crate::meta::{Bucket, Snapshot};
 use crate::read::current::can_rewind;
-use crate::read::planning::Marks;
+use crate::read::moment::Marks;
 use crate::read::position::{BucketEnd, BucketPosition, BucketSplit, Merge};
 
 /// How many buckets are looked at together. Each look may take a whole batch.
