@@ -94,6 +94,8 @@ public class PulsarPeer {
                 var from = avro(request.get("from").toString());
                 var bytes = DecoderFactory.get().binaryDecoder(avro(from, request.get("value")), null);
                 return JSON.readTree(new GenericDatumReader<>(from, avro(request.get("to").toString())).read(null, bytes).toString());
+            case "stats":
+                return List.of(admin.topics().getStats(topic, true).getSubscriptions(), admin.topics().getInternalStats(topic).cursors);
             case "backlogs":
                 Map<String, Long> backlogs = new TreeMap<>();
                 admin.topics().getStats(topic, true).getSubscriptions().forEach((name, s) -> backlogs.put(name, s.getMsgBacklog()));

@@ -37,7 +37,20 @@ fn publish(topic: &str, ids: Range<i64>) {
 }
 
 async fn assert_once(db: &Db, topic: &str, rows: i64) {
-    db.until(&format!("SELECT count(DISTINCT id) = {rows} FROM dst")).await;
+    let all_there = format!("SELECT count(DISTINCT id) = {rows} FROM dst");
+    // Only the broker can tell whether it holds the missing messages back, and for whom.
+    let explain_stall = async {
+        tokio::time::sleep(Duration::from_secs(70)).await;
+        for number in 0..2 {
+            let partition = format!("{topic}-partition-{number}");
+            println!("{partition}: {}", broker().call("stats", &partition, json!({})));
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        () = db.until(&all_there) => {}
+        () = explain_stall => {}
+    }
     let backlog = |number| {
         broker().call("backlogs", &format!("{topic}-partition-{number}"), json!({}))["s"] == 0
     };

@@ -78,7 +78,14 @@ impl Client {
         while low < high {
             let at = if looks < NEAR_LOOKS { low } else { low + (high - low) / 2 };
             looks += 1;
-            let batches = self.batches_at(table, bucket, at).await?;
+            let batches = match self.batches_at(table, bucket, at).await {
+                // A tiered segment can expire between the server's answer and the read of its file.
+                Err(e) if e.code().is_none() && e.kind() == ErrorKind::NotFound => {
+                    let earliest = self.offset(table, bucket, OffsetKind::Earliest).await?;
+                    if earliest > at { Vec::new() } else { return Err(e) }
+                }
+                batches => batches?,
+            };
             if batches.is_empty() {
                 // The offset has expired since it was named, or lives only in a lake.
                 let earliest = self.offset(table, bucket, OffsetKind::Earliest).await?;
