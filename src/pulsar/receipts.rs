@@ -68,6 +68,7 @@ impl Receipt {
     /// Finishes the commit that an earlier run may have left undone.
     pub(crate) async fn redeem(&self, member: &Member, id: &SplitId) -> Result<()> {
         let (client, coordinators) = member.service();
+        member.inherit(id, &self.ids());
         if let Some(transaction) = self.transaction
             && coordinators.end(client, transaction, false).await?
         {

@@ -67,6 +67,28 @@ struct State {
     received: HashSet<Id>,
     /// What it has received again, and has dropped.
     repeats: HashSet<Id>,
+    committed_lately: Lately,
+}
+
+/// The last entries whose rows are committed. A broker may send one again though it has confirmed its
+/// acknowledgement, and that must not give its rows twice.
+#[derive(Default)]
+struct Lately {
+    newer: HashSet<Id>,
+    older: HashSet<Id>,
+}
+
+impl Lately {
+    fn insert(&mut self, entry: Id) {
+        if self.newer.len() >= ACK_ENTRIES {
+            self.older = std::mem::take(&mut self.newer);
+        }
+        self.newer.insert(entry);
+    }
+
+    fn contains(&self, entry: &Id) -> bool {
+        self.newer.contains(entry) || self.older.contains(entry)
+    }
 }
 
 impl fmt::Debug for Subscription {
@@ -226,7 +248,9 @@ impl Member {
     /// new consumer, and to any when a transaction is aborted.
     pub(crate) fn receive(&self, id: &SplitId, entry: Id) -> bool {
         self.with(id, |state| {
-            let is_new = !state.before_link.contains(&entry) && state.received.insert(entry);
+            let is_new = !state.before_link.contains(&entry)
+                && !state.committed_lately.contains(&entry)
+                && state.received.insert(entry);
             state.repeats.extend((!is_new).then_some(entry));
             is_new
         })
@@ -316,8 +340,14 @@ impl Member {
                 state.unacknowledged.pop_front_if(|(number, _)| *number <= count)
             {
                 state.received.remove(&entry);
+                state.committed_lately.insert(entry);
             }
         });
+    }
+
+    /// Notes that an earlier run has committed the rows of `entries`.
+    pub(crate) fn inherit(&self, id: &SplitId, entries: &[Id]) {
+        self.with(id, |state| entries.iter().for_each(|it| state.committed_lately.insert(*it)));
     }
 
     /// The consumer of a shared read. It reconnects only when it is read, so another may stand in.
@@ -334,5 +364,19 @@ impl Member {
         }
         self.settle(id, count);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_committed_entries_are_remembered_and_the_oldest_are_not() {
+        let (mut lately, id) = (Lately::default(), |entry| Id { ledger: 1, entry });
+        let (kept, all) = (ACK_ENTRIES as i64, 2 * ACK_ENTRIES as i64 + 1);
+        (0..all).for_each(|entry| lately.insert(id(entry)));
+        assert!((all - kept..all).all(|entry| lately.contains(&id(entry))));
+        assert!(!lately.contains(&id(0)) && !lately.contains(&id(all)));
     }
 }
