@@ -20,7 +20,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
 };
-use fluss_client::read::Lookups;
+use fluss_client::read::{FlussSource, Lookups, Narrowing};
 use futures::{StreamExt, TryStreamExt, stream};
 
 /// How many keys make one batch.
@@ -59,11 +59,17 @@ impl Wanted {
 }
 
 impl LookupExec {
-    pub(crate) fn new(
-        lookups: Lookups,
-        keys: Vec<ArrayRef>,
-        projection: Vec<usize>,
-    ) -> Result<Self> {
+    /// The lookup of the keys that `narrowing` spells out, if it does.
+    pub(crate) fn of(
+        source: &FlussSource,
+        narrowing: &Narrowing,
+        projection: Option<&Vec<usize>>,
+    ) -> Result<Option<Self>> {
+        let known = |column| narrowing.values.contains_key(&column);
+        let Some(lookups) = Lookups::new(source, known, true) else { return Ok(None) };
+        let Some(keys) = narrowing.combinations(&lookups.columns()) else { return Ok(None) };
+        let all = || (0..source.layout().schema.fields().len()).collect();
+        let projection = projection.cloned().unwrap_or_else(all);
         let equivalences = EquivalenceProperties::new(lookups.schema(&projection)?);
         let properties = PlanProperties::new(
             equivalences,
@@ -73,7 +79,7 @@ impl LookupExec {
         );
         let properties = Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative));
         let wanted = Arc::new(Wanted { lookups, keys, projection, equal: Vec::new() });
-        Ok(Self { wanted, properties, metrics: ExecutionPlanMetricsSet::new() })
+        Ok(Some(Self { wanted, properties, metrics: ExecutionPlanMetricsSet::new() }))
     }
 
     /// The same lookup of other keys, for the rows whose columns have the values in `equal`.

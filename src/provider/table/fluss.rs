@@ -12,7 +12,7 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use fluss_client::FlussConnection;
 use fluss_client::read::{
-    FlussSource, Lookups, Moment, ReadOptions, ReadSpec, Shape, StartCursor, StopCursor,
+    FlussSource, Moment, ReadOptions, ReadSpec, Shape, StartCursor, StopCursor,
 };
 use fluss_client::write::Operation;
 use fluss_core::error::Result;
@@ -214,16 +214,11 @@ impl FlussTable {
             let mut narrowing = pushdown::narrowing(state, &source, filters);
             narrowing.count_only = filters.is_empty() && projection.is_some_and(Vec::is_empty);
 
-            if let Some(table) = source.only_table()
-                && let Some(lookups) =
-                    Lookups::new(&source, |column| narrowing.values.contains_key(&column), true)
-                && let Some(keys) = narrowing.combinations(&lookups.columns())
-                && source.clone().narrowed(narrowing.clone()).is_all_in_fluss(&table).await?
+            if let Some(lookup) = LookupExec::of(&source, &narrowing, projection)?
+                && let table = lookup.lookups().table()
+                && source.clone().narrowed(narrowing.clone()).is_all_in_fluss(table).await?
             {
-                let projection = projection
-                    .cloned()
-                    .unwrap_or_else(|| (0..source.layout().schema.fields().len()).collect());
-                return Ok(Arc::new(LookupExec::new(lookups, keys, projection)?) as _);
+                return Ok(Arc::new(lookup) as _);
             }
             let source = Arc::new(source.narrowed(narrowing));
             let plan = source.plan().await?;

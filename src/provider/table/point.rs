@@ -16,7 +16,7 @@ use datafusion::logical_expr::{
     BinaryExpr, Expr, LogicalPlan, Operator, TableProviderFilterPushDown, TableScan, TableType, lit,
 };
 use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
-use fluss_client::read::{FlussSource, Lookups, Narrowing};
+use fluss_client::read::{FlussSource, Narrowing};
 use fluss_core::forward_async;
 use futures::future::BoxFuture;
 
@@ -168,13 +168,9 @@ impl PointTable {
     ) -> BoxFuture<'a, Result<Plan>> {
         Box::pin(async move {
             let (narrowing, _) = self.bind(state, filters, &self.samples)?;
-            let known = |column| narrowing.values.contains_key(&column);
-            let (keys, lookups) = Lookups::new(&self.source, known, true)
-                .and_then(|lookups| Some((narrowing.combinations(&lookups.columns())?, lookups)))
+            let lookup = LookupExec::of(&self.source, &narrowing, projection)?
                 .ok_or_else(|| internal_datafusion_err!("the filters give no key"))?;
-            let all = || (0..self.schema().fields().len()).collect();
-            Ok(Arc::new(LookupExec::new(lookups, keys, projection.cloned().unwrap_or_else(all))?)
-                as _)
+            Ok(Arc::new(lookup) as _)
         })
     }
 }

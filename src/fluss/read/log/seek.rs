@@ -78,17 +78,19 @@ impl Client {
         while low < high {
             let at = if looks < NEAR_LOOKS { low } else { low + (high - low) / 2 };
             looks += 1;
-            let batches = match self.batches_at(table, bucket, at).await {
+            let (batches, missing_file) = match self.batches_at(table, bucket, at).await {
                 // A tiered segment can expire between the server's answer and the read of its file.
                 Err(e) if e.code().is_none() && e.kind() == ErrorKind::NotFound => {
-                    let earliest = self.offset(table, bucket, OffsetKind::Earliest).await?;
-                    if earliest > at { Vec::new() } else { return Err(e) }
+                    (Vec::new(), Some(e))
                 }
-                batches => batches?,
+                batches => (batches?, None),
             };
             if batches.is_empty() {
                 // The offset has expired since it was named, or lives only in a lake.
                 let earliest = self.offset(table, bucket, OffsetKind::Earliest).await?;
+                if let Some(error) = missing_file.filter(|_| earliest <= at) {
+                    return Err(error);
+                }
                 if earliest <= at && !table.has_lake() {
                     return Err(Error::unavailable(format!("the log has no batch at offset {at}")));
                 }
